@@ -1,0 +1,33 @@
+"""Text DataModules for PyTorch Lightning."""
+
+from .base import TextDataModule
+from .batches import UNSCORED, LMBatch, PairBatch
+from .binned import BinnedDataModule
+from .chunk import ChunkDataModule
+from .errors import DataError
+from .formats import torch7
+from .formats.sources import Texts
+from .hdf5 import HDF5DataModule
+from .packed import PackedDataModule
+from .parallel import ParallelDataModule
+from .stream import StreamDataModule
+from .tokenizing.base import Tokenizer
+from .tokenizing.stored import load_tokenizer
+
+__all__ = [
+    "UNSCORED",
+    "BinnedDataModule",
+    "ChunkDataModule",
+    "DataError",
+    "HDF5DataModule",
+    "LMBatch",
+    "PackedDataModule",
+    "PairBatch",
+    "ParallelDataModule",
+    "StreamDataModule",
+    "TextDataModule",
+    "Texts",
+    "Tokenizer",
+    "load_tokenizer",
+    "torch7",
+]

@@ -1,0 +1,35 @@
+"""Array types and the arithmetic of runs laid end to end."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+
+def offsets_of(lengths: ArrayLike) -> Array:
+    """Where each run starts, followed by where the last one ends."""
+    lengths = np.asarray(lengths)
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def places_in_runs(lengths: Array) -> Array:
+    """0, 1, ... within each run: [2, 3] gives [0, 1, 0, 1, 2]."""
+    offsets = offsets_of(lengths)
+    places: Array = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
+    return places
+
+
+def run_offsets(values: Array) -> Array:
+    """The offsets of the runs of equal neighbours."""
+    if not len(values):
+        return np.zeros(1, np.int64)
+    return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
+
+
+def narrowest(count: int) -> np.dtype[Any]:
+    """The smallest type that holds 0 to `count` - 1."""
+    return np.dtype(np.uint8 if count <= 1 << 8 else np.uint16 if count <= 1 << 16 else np.uint32)

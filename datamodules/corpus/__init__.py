@@ -1,0 +1,1 @@
+"""Flat arrays of ids, built once and memory-mapped from a cache."""

@@ -1,0 +1,117 @@
+"""Deals one corpus to training, validation and test."""
+
+import unicodedata
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Array, offsets_of
+from ..errors import DataError
+from ..plans.order import key_of, permutation, scramble
+
+BLANK = 0  # the key of a record with nothing in it
+
+
+@dataclass(frozen=True)
+class Split:
+    """The fractions for training, validation and test. With `chunk`, running text is dealt in chunks that long."""
+
+    fractions: tuple[float, float, float] = (1.0, 0.0, 0.0)
+    seed: int = 0
+    chunk: int | None = None
+
+    @property
+    def is_trivial(self) -> bool:
+        return not any(self.fractions[1:])
+
+
+def checked_fractions(split: Sequence[float]) -> tuple[float, float, float]:
+    numbers = isinstance(split, list | tuple) and all(isinstance(part, int | float) for part in split)
+    if not (numbers and 1 <= len(split) <= 3 and min(split) >= 0 and abs(sum(split) - 1) < 1e-6):
+        raise DataError(
+            f"`split` must be fractions for train, val and test that add up to 1, such as (0.9, 0.05, 0.05), "
+            f"but is {split!r}."
+        )
+    train, val, test = (*map(float, split), 0.0, 0.0)[:3]
+    return train, val, test
+
+
+@dataclass(frozen=True)
+class Division:
+    """Unit n is the tokens from `offsets[n]` to `offsets[n + 1]`, and goes to share `shares[n]` (0 is training)."""
+
+    offsets: Array
+    shares: Array
+
+    def cut(self, blocks: Iterable[Array]) -> Iterator[tuple[Array, Array, Array]]:
+        """Each block of tokens, with the offsets of the units within it and their shares."""
+        start = 0
+        for block in blocks:
+            first = int(np.searchsorted(self.offsets, start, "right")) - 1
+            last = int(np.searchsorted(self.offsets, start + len(block)))
+            yield block, np.clip(self.offsets[first : last + 1] - start, 0, len(block)), self.shares[first:last]
+            start += len(block)
+
+    def training_tokens(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        for block, offsets, shares in self.cut(blocks):
+            yield block[np.repeat(shares == 0, np.diff(offsets))] if shares.any() else block
+
+
+def divide_running(length: int, split: Split, name: str) -> Division:
+    """Three contiguous stretches, or shuffled chunks."""
+    if split.chunk is None:
+        # Two tokens make one target.
+        return Division(offsets_of(_sizes(length, split, 2, name)), np.arange(3, dtype=np.uint8))
+    offsets = np.append(np.arange(0, max(length - 1, 1), split.chunk), length)
+    shares = np.repeat(np.arange(3, dtype=np.uint8), _sizes(len(offsets) - 1, split, 1, name))
+    return Division(offsets, shares[permutation(len(shares), key_of("split", split.seed))])
+
+
+def divide_records(lengths: Array, keys: Array, split: Split, name: str) -> Division:
+    """A draw in which records with one key stay together. Blank ones go to training, which leaves them out."""
+    shares = np.zeros(len(lengths), np.uint8)
+    if not split.is_trivial:
+        drawn = keys != BLANK
+        draws = scramble(keys[drawn], key_of("split", split.seed))
+        _, groups, counts = np.unique(draws, return_inverse=True, return_counts=True)
+        _sizes(len(counts), split, 1, name)
+        cuts = np.searchsorted(np.cumsum(counts) - counts / 2, np.cumsum(_sizes(len(draws), split, 1, name))[:2])
+        sizes = _with_minimum(np.diff([0, *cuts, len(counts)]), split, 1)
+        shares[drawn] = np.repeat(np.arange(3, dtype=np.uint8), sizes)[groups]
+    return Division(offsets_of(lengths), shares)
+
+
+def keys_of_texts(records: list[str]) -> Array:
+    """Keys that ignore case, white space and the form of accents, so that no tokenizer option changes the draw."""
+    bare = (unicodedata.normalize("NFKC", "".join(record.lower().split())).encode() for record in records)
+    return np.fromiter((zlib.crc32(text) + 1 if text else BLANK for text in bare), np.uint64, len(records))
+
+
+def keys_of_arrays(values: Array, lengths: Array) -> Array:
+    offsets = offsets_of(lengths).tolist()
+    records = (values[offsets[n] : offsets[n + 1]] for n in range(len(lengths)))
+    return np.fromiter((zlib.crc32(record.tobytes()) + 1 if len(record) > 1 else BLANK for record in records), np.uint64)
+
+
+def _sizes(count: int, split: Split, least: int, name: str) -> Array:
+    if not split.is_trivial and count < least * np.count_nonzero(split.fractions):
+        raise DataError(
+            f"{name} holds too little to divide by split={split.fractions}. "
+            "Add data, give `val` a file of its own, or pass split=(1, 0, 0)."
+        )
+    cuts = np.round(np.cumsum(split.fractions) / sum(split.fractions) * count).astype(np.int64)
+    return _with_minimum(np.diff(cuts, prepend=0), split, 0 if split.is_trivial else least)
+
+
+def _with_minimum(sizes: Array, split: Split, least: int) -> Array:
+    """Move units from the largest share until each one asked for has `least`, and the others have none."""
+    wanted = np.array(split.fractions) > 0
+    sizes[np.argmax(split.fractions)] += sizes[~wanted].sum()
+    sizes[~wanted] = 0
+    for share in np.flatnonzero(wanted):
+        while sizes[share] < least:
+            sizes[np.argmax(sizes)] -= 1
+            sizes[share] += 1
+    return sizes

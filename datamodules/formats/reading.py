@@ -1,0 +1,58 @@
+"""The options that say how files are read."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import DataError, check_choice, check_count
+
+Column = str | int
+
+
+@dataclass(frozen=True)
+class Reading:
+    encoding: str = "utf-8"
+    newline: str | None = None
+    columns: tuple[Column, ...] = ()
+    header: bool | None = None
+    delimiter: str | None = None
+    skip_rows: int = 0
+    record: str | None = None
+    dtype: str | None = None
+    num_ids: int | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except LookupError:
+            raise DataError(f"`encoding` is {self.encoding!r}, which is no text encoding. Try 'utf-8'.") from None
+        check_choice("newline", self.newline, (None, "\n"))
+        check_choice("record", self.record, (None, "line", "file"))
+        check_count(num_ids=self.num_ids)
+        check_count(0, skip_rows=self.skip_rows)
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise DataError(f"`delimiter` must be one character, such as ';' or '\\t', but is {self.delimiter!r}.")
+        if self.header is False and any(isinstance(column, str) for column in self.columns):
+            raise DataError("Named columns need a header. Drop `header=False`, or give the columns by number.")
+        for column in self.columns:
+            if not isinstance(column, str):
+                check_count(0, column=column)
+
+
+def unescaped(option: str | None) -> str | None:
+    """A tab or a line end, also when a shell hands it over spelled with a backslash."""
+    return {"\\t": "\t", "\\n": "\n"}.get(option or "", option)
+
+
+def integer_type(dtype: object) -> str | None:
+    """The cache's spelling of the `dtype` option."""
+    if dtype is None:
+        return None
+    try:
+        parsed = np.dtype(dtype)  # type: ignore[call-overload]
+    except TypeError:
+        parsed = None
+    if parsed is None or parsed.kind not in "iu":
+        raise DataError(f"`dtype` must name an integer type, such as 'uint16', but is {dtype!r}.")
+    return str(parsed.str)

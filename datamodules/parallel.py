@@ -1,0 +1,39 @@
+"""Pairs in batches of like length."""
+
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array
+from .corpus.part import Part
+from .errors import check_count
+from .paired import PairDataModule
+
+DEFAULT_BATCH_SIZE = 64
+
+
+class ParallelDataModule(PairDataModule):
+    """Pairs from two aligned files or one table, in batches of like length that change every epoch."""
+
+    def __init__(
+        self, train: Any = None, *, batch_size: int | None = None, max_tokens: int | None = None, **options: Any
+    ) -> None:
+        """Batch pairs by count, by token budget, or by both.
+
+        Args:
+            batch_size: The most rows on each device, in training. Without `max_tokens` the default is 64.
+            max_tokens: The most that rows x longest side may be on each device, in training.
+        """
+        check_count(batch_size=batch_size, max_tokens=max_tokens)
+        self.batch_size = batch_size or (None if max_tokens else DEFAULT_BATCH_SIZE)
+        self.max_tokens = max_tokens
+        super().__init__(train, **options)
+
+    def _plan_options(self) -> dict[str, Any]:
+        budget = {"max_tokens": self.max_tokens, "the number of devices": self.placement().devices}
+        return {"layout": "pairs", **super()._plan_options(), **(budget if self.max_tokens else {})}
+
+    def _unwanted(self, part: Part, source_words: Array, target_words: Array) -> dict[str, Array]:
+        longest = np.maximum(source_words, target_words) + 1
+        over_budget = longest > (self.max_tokens or longest)
+        return {**super()._unwanted(part, source_words, target_words), "pairs longer than max_tokens": over_budget}

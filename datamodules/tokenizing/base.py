@@ -1,0 +1,180 @@
+"""What every tokenizer offers."""
+
+import json
+import os
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from ..arrays import Array
+from ..cache import digest_of
+from ..errors import DataError
+
+VOCAB_FORMAT = 1
+MARKS = {"pad": "<pad>", "unk": "<unk>", "bos": "<s>", "eos": "</s>"}
+
+
+class Scanner(Protocol):
+    """Turns blocks of text into codes, before a vocabulary need exist. A tokenizer's `table` maps codes to ids."""
+
+    def scan(self, blocks: Iterable[str], name: str) -> Iterator[Array]: ...
+
+    @property
+    def marks(self) -> tuple[int, int]:
+        """The codes of the start mark and the end mark."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Tokenizer(ABC):
+    """Text to ids and back. Marks are ids, not words: no text encodes to one, except to the unknown mark."""
+
+    kind: ClassVar[str]
+    marks: dict[str, int] = field(default_factory=dict)
+    normalize: str | None = None
+    lowercase: bool = False
+
+    @property
+    def pad_id(self) -> int | None:
+        return self.marks.get("pad")
+
+    @property
+    def unk_id(self) -> int | None:
+        return self.marks.get("unk")
+
+    @property
+    def bos_id(self) -> int | None:
+        return self.marks.get("bos")
+
+    @property
+    def eos_id(self) -> int | None:
+        return self.marks.get("eos")
+
+    @property
+    @abstractmethod
+    def vocab_size(self) -> int: ...
+
+    @abstractmethod
+    def encode(self, text: str) -> list[int]:
+        """The ids of `text`, with no marks around them."""
+
+    def decode(self, ids: Iterable[int] | Any) -> str:
+        """The text of a list, array or tensor of ids. Padding, start marks and -100 are passed over."""
+        silent = {self.pad_id, self.bos_id} - {self.eos_id}
+        listed = ids.tolist() if hasattr(ids, "tolist") else map(int, ids)
+        return self._decode([token for token in listed if token >= 0 and token not in silent])
+
+    @abstractmethod
+    def spell(self, token: int) -> str:
+        """One id as the vocabulary writes it."""
+
+    def scanner(self, *, running: bool) -> Scanner:
+        raise DataError("These ids came without a vocabulary, so text can't be added to them. Pass one as `vocab`.")
+
+    def table(self, scanner: Any) -> Array:
+        """The id for each of the scanner's codes, or -1 where there is none."""
+        raise NotImplementedError
+
+    @cached_property
+    def byte_lengths(self) -> Array | None:
+        """The bytes of text behind each id, for tokenizers that lose none. A mark counts as one, like a line end."""
+        return None
+
+    def clean(self, text: str) -> str:
+        """The text as this tokenizer sees it."""
+        if self.lowercase:
+            text = text.lower()
+        return unicodedata.normalize(self.normalize, text) if self.normalize else text  # type: ignore[arg-type]
+
+    def with_marks(self, *names: str) -> Self:
+        """This tokenizer with any missing marks added at the end. An end mark can serve as the start mark."""
+        tokenizer = self
+        for name in names:
+            if name == "bos" and name not in tokenizer.marks and tokenizer.eos_id is not None:
+                tokenizer = replace(tokenizer, marks={**tokenizer.marks, name: tokenizer.eos_id})
+            elif name not in tokenizer.marks:
+                marks = {**tokenizer.marks, name: tokenizer.vocab_size}
+                tokenizer = replace(tokenizer._extended(MARKS[name]), marks=marks)
+        return tokenizer
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything about this tokenizer, as plain values."""
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "kind"}
+        return {"seqfeed_vocabulary": VOCAB_FORMAT, "kind": self.kind, **fields}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that the `vocab` option takes."""
+        Path(path).write_text(json.dumps(self.state_dict()), encoding="utf-8")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two tokenizers when every id means the same in both."""
+        return digest_of([self.kind, self._spellings()])
+
+    def _spellings(self) -> object:
+        return [self.spell(token) for token in range(self.vocab_size)]
+
+    def _table_with_marks(self, table: Array, scanner: Scanner) -> Array:
+        table[list(scanner.marks)] = [self.marks.get("bos", -1), self.marks.get("eos", -1)]
+        return table
+
+    @abstractmethod
+    def _decode(self, ids: list[int]) -> str: ...
+
+    @abstractmethod
+    def _extended(self, spelling: str) -> Self:
+        """This tokenizer with one more id."""
+
+    def __len__(self) -> int:
+        return self.vocab_size
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(vocab_size={self.vocab_size})"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class IdTokenizer(Tokenizer):
+    """For ids that came without a vocabulary. Its text is the numbers themselves."""
+
+    kind = "ids"
+    size: int
+
+    @property
+    def vocab_size(self) -> int:
+        return self.size
+
+    def encode(self, text: str) -> list[int]:
+        if not all(word.isdecimal() and int(word) < self.size for word in text.split()):
+            raise DataError(f"Without a vocabulary, text is ids below {self.size} with spaces between, not {text!r}.")
+        return list(map(int, text.split()))
+
+    def spell(self, token: int) -> str:
+        return str(token)
+
+    def _spellings(self) -> object:
+        return self.size
+
+    def _decode(self, ids: list[int]) -> str:
+        return " ".join(map(str, ids))
+
+    def _extended(self, spelling: str) -> Self:
+        return replace(self, size=self.size + 1)
+
+
+def same_ids(ours: Iterable[Tokenizer], theirs: Iterable[Tokenizer]) -> bool:
+    return [tokenizer.fingerprint for tokenizer in ours] == [tokenizer.fingerprint for tokenizer in theirs]
+
+
+def translate(codes: Array, table: Array) -> Array:
+    """`table[codes]`, by the fastest way for their types."""
+    if codes.dtype == table.dtype == np.uint8:
+        return np.frombuffer(codes.tobytes().translate(table[:256].tobytes().ljust(256)), np.uint8)
+    return table.take(codes)

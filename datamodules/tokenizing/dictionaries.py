@@ -1,0 +1,81 @@
+"""The dictionaries of the original Lua loaders. Our ids are theirs minus 1."""
+
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ..cache import Cache
+from ..errors import MAX_VOCAB, DataError
+from ..formats import torch7
+from ..formats.reading import Reading
+from ..formats.records import marked_bytes
+from ..formats.sources import File
+from ..formats.text import line_blocks
+from .base import Tokenizer
+from .symbols import ByteTokenizer
+from .words import WordTokenizer
+
+_SEQ2SEQ_ATTN_MARKS = {"pad": 0, "unk": 1, "bos": 2, "eos": 3}
+_BILLION_WORDS_MARKS = {"unk": "<UNK>", "bos": "<S>", "eos": "</S>"}
+
+
+def from_dict_file(file: File, reading: Reading) -> Tokenizer:
+    """seq2seq-attn: on each line a word, a space and its id."""
+    words = {}
+    lines = chain.from_iterable(line_blocks(file, Reading(encoding=reading.encoding)))
+    for number, line in enumerate(lines, 1):
+        word, _, token = line.rstrip().rpartition(" ")
+        if word and token.isdecimal() and len(token) < 10 and int(token) not in words:
+            words[int(token)] = word
+        elif line.strip():
+            raise DataError(f"{file.name}, line {number:,}, isn't a word, a space and a new id: {line[:60]!r}. Mend it.")
+    if len(words) < len(_SEQ2SEQ_ATTN_MARKS):
+        raise DataError(f"{file.name} lacks the four marks that begin a .dict file. Get a whole copy.")
+    return WordTokenizer(symbols=_in_order(file, words, len(words)), marks=dict(_SEQ2SEQ_ATTN_MARKS))
+
+
+def from_torch7(file: File, cache: Cache) -> Tokenizer:
+    table = torch7.load(file.seekable_path(cache), name=file.name)
+    if isinstance(table, dict) and table:
+        if isinstance(table.get("index_to_symbol"), dict) and isinstance(table.get("index_to_freq"), np.ndarray):
+            return _facebook(file, table)
+        if all(isinstance(key, str) and len(marked_bytes(key)) == 1 and type(table[key]) is int for key in table):
+            by_id = {token: marked_bytes(byte).decode("latin-1") for byte, token in table.items()}
+            return ByteTokenizer(symbols=_in_order(file, by_id, len(table), spell=False))
+        if all(type(key) is int and key > 0 and isinstance(word, str) for key, word in table.items()):
+            return _billion_words(file, table)
+    raise DataError(
+        f"{file.name} is no dictionary that seqfeed knows. Pass char-rnn's vocab.t7, a dictionary of SCRNNs or MIXER, "
+        "or Billion Words' word_map.th7."
+    )
+
+
+def _facebook(file: File, table: Mapping[str, Any]) -> Tokenizer:
+    """SCRNNs and MIXER. Both leave stale entries above the true size."""
+    size = table.get("nwords", len(table["index_to_freq"]))
+    symbols = _in_order(file, table["index_to_symbol"], size)
+    marks = {"unk": 0}
+    if type(separator := table.get("separatorIndex")) is int and 0 < separator <= size:
+        marks["eos"] = separator - 1
+    tokenizer = WordTokenizer(symbols=symbols, marks=marks)
+    return tokenizer.with_marks("bos", "pad") if "nwords" in table else tokenizer
+
+
+def _billion_words(file: File, words: Mapping[int, str]) -> Tokenizer:
+    size = max(words)
+    symbols = _in_order(file, {**dict.fromkeys(range(1, min(size, MAX_VOCAB) + 1), ""), **words}, size)
+    marks = {name: symbols.index(spelling) for name, spelling in _BILLION_WORDS_MARKS.items() if spelling in symbols}
+    return WordTokenizer(symbols=symbols, marks=marks)
+
+
+def _in_order(file: File, words: Mapping[int, Any], size: object, *, spell: bool = True) -> list[str]:
+    if not isinstance(size, int) or not 0 < size <= MAX_VOCAB:
+        raise DataError(f"{file.name} has the size {size!r}; the limit is {MAX_VOCAB:,}. Check that it is a dictionary.")
+    symbols = []
+    for token in range(1, size + 1):
+        if not isinstance(word := words.get(token), str):
+            raise DataError(f"{file.name} should have ids 1 to {size:,}, but lacks {token:,}. Get a whole copy.")
+        symbols.append(marked_bytes(word).decode(errors="backslashreplace") if spell else word)
+    return symbols

@@ -1,0 +1,151 @@
+"""Tokenizers that look each unit of text up in a list: characters, bytes, and the base for words."""
+
+import sys
+import unicodedata
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import DataError
+from ..formats.records import END, END_BYTE, START, START_BYTE, marked_bytes
+from .base import MARKS, Scanner, Tokenizer
+from .blocks import after_white_space, recut
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SymbolTokenizer(Tokenizer):
+    symbols: list[str]
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.symbols)
+
+    def spell(self, token: int) -> str:
+        return self.symbols[token]
+
+    def fitted(self, scanner: Any, counts: Array, min_count: int, max_vocab: int | None) -> Self:
+        """The marks, then the symbols counted often enough: by falling count, and in code point order when tied."""
+        frequent = counts >= min_count
+        frequent[[code for code in scanner.marks if code < len(counts)]] = False
+        codes = np.flatnonzero(frequent)
+        found = dict(zip(scanner.spell(codes.tolist()), counts[codes].tolist(), strict=True))
+        found.pop(MARKS["unk"], None)
+        ranked = sorted(sorted(found), key=found.__getitem__, reverse=True)
+        if max_vocab is not None and max_vocab <= len(self.symbols):
+            raise DataError(f"`max_vocab` counts the {len(self.symbols)} marks too, so {max_vocab} is too few. Raise it.")
+        return replace(self, symbols=[*self.symbols, *ranked][:max_vocab])
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        marks = set(self.marks.values())
+        return {symbol: token for token, symbol in enumerate(self.symbols) if token not in marks}
+
+    def _look_up(self, symbols: Sequence[str]) -> list[int]:
+        if self.unk_id is None and (strange := set(symbols) - self._ids.keys()):
+            raise DataError(f"The vocabulary has neither {min(strange)!r} nor an unknown mark. Leave that out.")
+        return [self._ids.get(symbol, self._fallback) for symbol in symbols]
+
+    @property
+    def _fallback(self) -> int:
+        return self.marks.get("unk", -1)
+
+    def _spellings(self) -> object:
+        return self.symbols
+
+    def _extended(self, spelling: str) -> Self:
+        return replace(self, symbols=[*self.symbols, spelling])
+
+
+class _UnitScanner:
+    """Codes are code points, or bytes."""
+
+    def __init__(self, clean: Callable[[str], str], to_codes: Callable[[str], Array], marks: tuple[int, int]) -> None:
+        self._clean, self._to_codes, self.marks = clean, to_codes, marks
+
+    def scan(self, blocks: Iterable[str], name: str) -> Iterator[Array]:
+        return map(self._to_codes, map(self._clean, recut(blocks, _between_characters, name)))
+
+    def spell(self, codes: list[int]) -> list[str]:
+        return list(map(chr, codes))
+
+
+def _between_characters(block: str) -> int:
+    """A place that neither normalisation nor lower-casing looks across."""
+    if cut := after_white_space(block):
+        return cut
+    for place in range(len(block) - 1, max(len(block) - 1000, 0), -1):
+        joins_backwards = unicodedata.category(block[place])[0] == "M" or "\u1160" <= block[place] <= "\u11ff"
+        if not joins_backwards and "Σ" not in block[place - 1 : place + 1]:
+            return place
+    return 0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class _UnitTokenizer(SymbolTokenizer):
+    @abstractmethod
+    def _code_count(self) -> int: ...
+
+    def table(self, scanner: Scanner) -> Array:
+        table = np.full(self._code_count(), self._fallback, np.int32)
+        table[list(map(ord, self._ids))] = list(self._ids.values())
+        return self._table_with_marks(table, scanner)
+
+    def _decode(self, ids: list[int]) -> str:
+        eos = self.eos_id
+        return "".join(["\n" if token == eos else self.symbols[token] for token in ids])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CharTokenizer(_UnitTokenizer):
+    """One id for each Unicode code point."""
+
+    kind = "char"
+
+    def encode(self, text: str) -> list[int]:
+        return self._look_up(self.clean(text))
+
+    def scanner(self, *, running: bool) -> Scanner:
+        return _UnitScanner(self.clean, _code_points, (ord(START), ord(END)))
+
+    def _code_count(self) -> int:
+        return sys.maxunicode + 1
+
+
+def _code_points(text: str) -> Array:
+    if text.isascii():
+        return np.frombuffer(text.encode(), np.uint8)
+    if len(narrow := text.encode("utf-16-le", "surrogatepass")) == 2 * len(text):
+        return np.frombuffer(narrow, "<u2")
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ByteTokenizer(_UnitTokenizer):
+    """One id for each byte of the text's UTF-8. A symbol is the Latin-1 character with that byte's value."""
+
+    kind = "byte"
+
+    @classmethod
+    def complete(cls, **options: Any) -> Self:
+        return cls(symbols=list(map(chr, range(256))), **options)
+
+    def encode(self, text: str) -> list[int]:
+        return self._look_up(self.clean(text).encode().decode("latin-1"))
+
+    def scanner(self, *, running: bool) -> Scanner:
+        return _UnitScanner(self.clean, lambda text: np.frombuffer(marked_bytes(text), np.uint8), (START_BYTE, END_BYTE))
+
+    @cached_property
+    def byte_lengths(self) -> Array:
+        return np.ones(self.vocab_size, np.int64)
+
+    def _code_count(self) -> int:
+        return 256
+
+    def _decode(self, ids: list[int]) -> str:
+        return super()._decode(ids).encode("latin-1").decode(errors="replace")
