@@ -1,0 +1,7 @@
+# An attention RNN. The built-in task is made up: spell out a row of digits, last to first.
+model:
+  class_path: seqfeed.models.Seq2Seq
+data:
+  class_path: seqfeed.datamodules.ParallelDataModule
+  init_args: {train: "corpus:made-up-pairs", batch_size: 64}
+trainer: {max_epochs: 5, precision: bf16-mixed, gradient_clip_val: 1.0}

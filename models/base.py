@@ -1,0 +1,205 @@
+"""What every reference model shares: its optimizer, its exact scores, and the vocabulary that travels with it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import torch
+from lightning.pytorch import Callback, LightningModule
+from torch import Tensor
+
+from seqfeed.datamodules import DataError, TextDataModule, Tokenizer
+from seqfeed.datamodules.position import STATE_FORMAT, check_format
+from seqfeed.datamodules.tokenizing.base import same_ids
+from seqfeed.datamodules.tokenizing.stored import tokenizer_from_state
+
+from .metrics import TokenScores
+from .output import OutputLayer
+from .resume import ExactResume
+
+MODEL_KEY = "seqfeed_model"
+
+
+class TextModel(LightningModule, ABC):
+    """Maps a batch to log-probabilities `[B, T, V]`."""
+
+    size_options: ClassVar[tuple[str, ...]]
+    """The options that hold the vocabulary sizes, which are also the DataModule's names for them."""
+    output: OutputLayer
+
+    def __init__(
+        self, *, lr: float = 3e-3, weight_decay: float = 0.1, warmup_steps: int = 100, decay: float = 1.0
+    ) -> None:
+        """Options of AdamW and its schedule.
+
+        Args:
+            lr: The highest learning rate.
+            weight_decay: Applies to matrices only.
+            warmup_steps: The rate rises over this many steps, or over a fifth of the run if that is fewer.
+            decay: The rate falls to zero over this last share of the run. 0 keeps it level.
+        """
+        super().__init__()
+        self.save_hyperparameters()
+        self.scores = TokenScores()
+        self._tokenizers: list[Tokenizer] = []
+        self._data_format: dict[str, Any] = {}
+
+    @abstractmethod
+    def hidden_states(self, batch: Any) -> Tensor:
+        """`[B, T, D]`: what the output layer reads."""
+
+    @abstractmethod
+    def _format_of(self, data: Any) -> dict[str, Any]:
+        """What it takes, beside the vocabulary, to present new text the way training did."""
+
+    @property
+    def tokenizers(self) -> list[Tokenizer]:
+        if not self._tokenizers and self._trainer is not None:  # ddp_spawn hands back only the weights
+            self._meet(self.trainer.datamodule)  # type: ignore[attr-defined]
+        if not self._tokenizers:
+            raise DataError("This model has no vocabulary yet. Fit it on a seqfeed DataModule, or load a checkpoint.")
+        return self._tokenizers
+
+    def forward(self, batch: Any) -> Tensor:
+        log_probs: Tensor = self.output(self.hidden_states(batch))
+        return log_probs
+
+    def losses(self, batch: Any) -> Tensor:
+        """`[B, T]`: each target's cross-entropy, or zero. Never under autocast, so that scores compare."""
+        with torch.autocast(self.device.type, enabled=False):
+            return self.output.losses(self.hidden_states(batch), batch)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        loss = self.output.summed_loss(self.hidden_states(batch), batch, self.hparams.get("label_smoothing", 0.0))
+        mean = loss.detach() / max(int(batch.host.mask.sum()), 1)
+        self.log("train_loss", mean, prog_bar=mean.is_cpu)  # showing it would make every step wait for a GPU
+        return loss * float(batch.weight)
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        self.scores.update(self.losses(batch), batch)
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self.validation_step(batch, batch_idx)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+
+    def on_train_start(self) -> None:
+        self._meet(getattr(self.trainer.train_dataloader, "datamodule", None), training=True)
+
+    def on_validation_start(self) -> None:
+        self._start_scoring(self.trainer.val_dataloaders)
+
+    def on_test_start(self) -> None:
+        self._start_scoring(self.trainer.test_dataloaders)
+
+    def on_predict_start(self) -> None:
+        self._meet(getattr(self.trainer.predict_dataloaders, "datamodule", None))
+
+    def configure_callbacks(self) -> list[Callback]:
+        present = any(isinstance(each, ExactResume) for each in self.trainer.callbacks)  # type: ignore[attr-defined]
+        return [] if present else [ExactResume()]
+
+    def configure_optimizers(self) -> Any:
+        options, total = self.hparams, self.trainer.estimated_stepping_batches
+        groups: list[dict[str, Any]] = [
+            {"params": [each for each in self.parameters() if each.ndim > 1], "weight_decay": options["weight_decay"]},
+            {"params": [each for each in self.parameters() if each.ndim <= 1], "weight_decay": 0.0},
+        ]
+        # Under a float16 scaler, a fused optimizer's gradients are still scaled when they would be clipped.
+        fused = self.device.type in ("cpu", "cuda") and self.trainer.precision != "16-mixed"
+        optimizer = torch.optim.AdamW(groups, options["lr"], betas=(0.9, 0.99), fused=fused)
+        rising = max(min(options["warmup_steps"], total / 5), 1)
+        falling = max(min(options["decay"] * total, total - rising), 1) if math.isfinite(total) else 1
+
+        def factor(step: int) -> float:
+            return float(max(min((step + 1) / rising, 1, (total - step) / falling), 0))
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        """Lightning refuses to clip for a fused optimizer in any mixed precision, though bfloat16 scales nothing."""
+        if not gradient_clip_val or self.trainer.precision != "bf16-mixed":
+            super().configure_gradient_clipping(optimizer, gradient_clip_val, gradient_clip_algorithm)
+        elif gradient_clip_algorithm == "value":
+            torch.nn.utils.clip_grad_value_(self.parameters(), gradient_clip_val)
+        else:
+            torch.nn.utils.clip_grad_norm_(self.parameters(), gradient_clip_val)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if not self._tokenizers:
+            self._meet(getattr(self.trainer, "datamodule", None))
+        checkpoint[MODEL_KEY] = {
+            "seqfeed_format": STATE_FORMAT,
+            "class": f"{type(self).__module__}.{type(self).__qualname__}",
+            "vocabularies": [tokenizer.state_dict() for tokenizer in self._tokenizers],
+            "data_format": self._data_format,
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if saved := checkpoint.get(MODEL_KEY):
+            check_format(saved)
+            tokenizers = [tokenizer_from_state(state) for state in saved["vocabularies"]]
+            if tokenizers and self._sizes() != [tokenizer.vocab_size for tokenizer in tokenizers]:
+                raise _other_vocabulary("This checkpoint")
+            self._tokenizers, self._data_format = tokenizers, saved["data_format"]
+
+    @contextmanager
+    def _inferring(self) -> Iterator[None]:
+        was_training = self.training
+        try:
+            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                self.eval()
+                yield
+        finally:
+            self.train(was_training)
+
+    def _sizes(self) -> list[int]:
+        return [self.hparams[name] for name in self.size_options]
+
+    def _meet(self, data: object, *, training: bool = False) -> None:
+        """Take the data's vocabulary, or refuse it if the weights belong to another."""
+        if not isinstance(data, TextDataModule):
+            return
+        check_suits(type(self), type(data))
+        if self._tokenizers and not same_ids(self._tokenizers, data.tokenizers):
+            raise _other_vocabulary("This model")
+        for name, size, tokenizer in zip(self.size_options, self._sizes(), data.tokenizers, strict=True):
+            if size != tokenizer.vocab_size:
+                raise DataError(f"`{name}` is {size:,}, but the data has {tokenizer.vocab_size:,} ids. Pass dm.{name}.")
+        self._tokenizers = self._tokenizers or data.tokenizers
+        if training or not self._data_format:
+            self._data_format = self._format_of(data)
+
+    def _start_scoring(self, loader: object) -> None:
+        self._meet(getattr(loader, "datamodule", None))
+        self.scores.tokenizer = self._tokenizers[-1] if self._tokenizers else None
+        self.scores.reset()
+
+    def _computed_scores(self) -> dict[str, Tensor]:
+        return self.scores.compute()
+
+    def _log_scores(self, split: str) -> None:
+        for name, score in self._computed_scores().items():
+            self.log(f"{split}_{name}", score, prog_bar=name in ("loss", "bleu"), sync_dist=True)
+
+
+def check_suits(model: type[TextModel], data: type[TextDataModule]) -> None:
+    if not hasattr(data, model.size_options[0]):
+        suited = "Chunk, Stream or Packed" if len(model.size_options) == 1 else "Parallel, Binned or HDF5"
+        raise DataError(f"{model.__name__} can't read the batches of {data.__name__}. Use the {suited}DataModule.")
+
+
+def _other_vocabulary(holder: str) -> DataError:
+    return DataError(
+        f"{holder} was trained with another vocabulary than this data has. Pass the same data and tokenizer options; "
+        "or, to use its weights on other data, pass its checkpoint as `vocab`."
+    )

@@ -1,0 +1,99 @@
+"""Recurrent language models."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from seqfeed.datamodules import LMBatch
+from seqfeed.datamodules.errors import check_choice, check_count
+
+from .language import CausalModel
+from .layers import Dropout, Embedding
+from .output import OutputLayer
+from .resets import State, run_rnn
+from .state import StateCarrier
+
+_CELLS: dict[str, Any] = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}
+
+
+class LanguageModel(CausalModel):
+    """A recurrent model for words or subwords. It carries its state between windows and obeys `reset`."""
+
+    def __init__(
+        self,
+        vocab_size: int,
+        *,
+        cell: str = "lstm",
+        embedding_size: int = 256,
+        hidden_size: int = 256,
+        num_layers: int = 1,
+        dropout: float = 0.2,
+        tie_weights: bool = True,
+        softmax: str = "full",
+        cutoffs: Sequence[int] = (2000, 8000, 20000, 100000),
+        **options: Any,
+    ) -> None:
+        """A recurrent model for words or subwords.
+
+        Args:
+            vocab_size: The DataModule's.
+            cell: lstm, gru or rnn.
+            embedding_size: The width of a token's vector.
+            hidden_size: The width of each recurrent layer.
+            num_layers: How many there are.
+            dropout: Applies before, between and after them.
+            tie_weights: Use the embedding as the output layer too.
+            softmax: full, or adaptive, which is several times faster on a large vocabulary.
+            cutoffs: Where the adaptive softmax's clusters begin. Those beyond the vocabulary are passed over.
+        """
+        check_choice("cell", cell, _CELLS)
+        check_choice("softmax", softmax, ("full", "adaptive"))
+        check_count(vocab_size=vocab_size, embedding_size=embedding_size, hidden_size=hidden_size, num_layers=num_layers)
+        super().__init__(**options)
+        self.embedding, self.dropout = Embedding(vocab_size, embedding_size), Dropout(dropout)
+        between = dropout if num_layers > 1 else 0.0
+        self.rnn = _CELLS[cell](embedding_size, hidden_size, num_layers, batch_first=True, dropout=between)
+        self.carrier = StateCarrier()
+        narrowed = tie_weights and embedding_size != hidden_size
+        self.projection = nn.Linear(hidden_size, embedding_size) if narrowed else nn.Identity()
+        written = self.embedding if tie_weights else Embedding(vocab_size, hidden_size)
+        self.output = OutputLayer(written.weight, cutoffs if softmax == "adaptive" else ())
+
+    def hidden_states(self, batch: LMBatch) -> Tensor:
+        outputs = self.carrier(self.rnn, self.dropout(self.embedding(batch.inputs)), batch)
+        hidden: Tensor = self.projection(self.dropout(outputs))
+        return hidden
+
+    def _read_on(self, ids: list[int], memory: State | None) -> tuple[Tensor, State]:
+        unread = torch.tensor([ids[-1:] if memory else ids], device=self.device)
+        outputs, memory = run_rnn(self.rnn, self.embedding(unread), memory)
+        return self.projection(outputs[0, -1]), memory
+
+
+class CharRNN(LanguageModel):
+    """The recurrent model, with defaults for characters or bytes."""
+
+    def __init__(
+        self,
+        vocab_size: int,
+        *,
+        embedding_size: int = 64,
+        dropout: float = 0.0,
+        tie_weights: bool = False,
+        lr: float = 1e-2,
+        **options: Any,
+    ) -> None:
+        """The recurrent model, with defaults for characters or bytes.
+
+        Args:
+            vocab_size: The DataModule's.
+            embedding_size: The width of a token's vector.
+            dropout: Applies before, between and after the recurrent layers.
+            tie_weights: Use the embedding as the output layer too.
+            lr: The highest learning rate.
+        """
+        super().__init__(
+            vocab_size, embedding_size=embedding_size, dropout=dropout, tie_weights=tie_weights, lr=lr, **options
+        )
