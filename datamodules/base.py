@@ -182,7 +182,9 @@ class TextDataModule(LightningDataModule, ABC):
 
     def summary(self, *splits: str) -> Summary:
         """Vocabulary sizes, and for each split its records, tokens, unknown rate, padding and what is left out."""
-        figures = {name: describe(self.part(name), self.plan(name)) for name in splits or SPLITS if self.has_split(name)}
+        figures = {
+            name: describe(self.part(name), self.plan(name)) for name in splits or SPLITS if self.has_split(name)
+        }
         sides = ("source_", "target_") if self.layout == "pairs" else ("",)
         sizes = {f"{side}vocab_size": each.vocab_size for side, each in zip(sides, self.tokenizers, strict=True)}
         return Summary(**figures, **sizes)
@@ -260,7 +262,9 @@ class TextDataModule(LightningDataModule, ABC):
     def placement(self) -> Placement:
         if (trainer := self._running_trainer()) is not None:
             sharding = trainer.distributed_sampler_kwargs or {}
-            return Placement(sharding.get("rank", trainer.global_rank), sharding.get("num_replicas", trainer.world_size))
+            return Placement(
+                sharding.get("rank", trainer.global_rank), sharding.get("num_replicas", trainer.world_size)
+            )
         if distributed.is_available() and distributed.is_initialized():
             return Placement(distributed.get_rank(), distributed.get_world_size())
         return Placement(0, 1)
@@ -274,7 +278,9 @@ class TextDataModule(LightningDataModule, ABC):
         """Refuse ranks that hold different data. Every rank must call this."""
         if self.placement().devices == 1 or not distributed.is_initialized():
             return
-        held: dict[str, object] = {f"{name} data": self.part(name).fingerprint for name in splits if self.has_split(name)}
+        held: dict[str, object] = {
+            f"{name} data": self.part(name).fingerprint for name in splits if self.has_split(name)
+        }
         held["vocabulary"] = [tokenizer.fingerprint for tokenizer in self.tokenizers]
         held["batch options"] = self.current_run if "train" in splits else self.eval_batch_size
         everyones: list[Any] = [None] * distributed.get_world_size()

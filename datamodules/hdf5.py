@@ -28,7 +28,9 @@ class HDF5DataModule(PairDataModule):
 
     def _make_plan(self, part: Part, dealing: Dealing, *, training: bool) -> Plan:
         if part.stored_batches is None and training:
-            raise DataError(f"{part.name} isn't an .hdf5 or .h5 file. Rename it if it is one, or use ParallelDataModule.")
+            raise DataError(
+                f"{part.name} isn't an .hdf5 or .h5 file. Rename it if it is one, or use ParallelDataModule."
+            )
         if part.stored_batches is None or dealing.indexed:
             return super()._make_plan(part, dealing, training=training)
         pairs, skipped = self._pairs(part, training=training)

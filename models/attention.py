@@ -123,7 +123,13 @@ class _Layer(nn.Module):
         )
 
     def forward(
-        self, hidden: Tensor, number: int, turns: Tensor, mask: Tensor | None, memory: Memory | None, cache: Cache | None
+        self,
+        hidden: Tensor,
+        number: int,
+        turns: Tensor,
+        mask: Tensor | None,
+        memory: Memory | None,
+        cache: Cache | None,
     ) -> Tensor:
         projected = self.query_key_value(hidden).unflatten(2, (3, self.heads, -1, 2))
         turned = torch.view_as_real(torch.view_as_complex(projected.float()) * turns).flatten(4)

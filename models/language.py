@@ -53,7 +53,8 @@ class CausalModel(TextModel):
             raise DataError(f"`temperature` ({temperature}) can't be negative, and `top_p` ({top_p}) lies in (0, 1].")
         tokenizer, framed = self.tokenizer, self._data_format["framed"]
         given = tokenizer.encode(prompt)
-        ids = [tokenizer.marks["bos"], *given] if framed else list(given) or [_opening(tokenizer)]
+        opening = tokenizer.vocab_size - 1 if tokenizer.line_end_id is None else tokenizer.line_end_id
+        ids = [tokenizer.marks["bos"], *given] if framed else list(given) or [opening]
         first, memory = len(ids), None
         unwritable = {tokenizer.pad_id, tokenizer.bos_id, tokenizer.unk_id if tokenizer.kind == "char" else None}
         banned = [token for token in unwritable - {tokenizer.eos_id} if token is not None]
@@ -73,14 +74,6 @@ class CausalModel(TextModel):
 
     def _format_of(self, data: Any) -> dict[str, Any]:
         return {"framed": data.layout == "sequences" and data.tokenizer.bos_id is not None, "window": data.seq_len}
-
-
-def _opening(tokenizer: Tokenizer) -> int:
-    """What stands before a text when there is no prompt."""
-    if tokenizer.eos_id is not None:
-        return tokenizer.eos_id
-    symbols = getattr(tokenizer, "symbols", [])
-    return next((int(symbols.index(space)) for space in "\n " if space in symbols), tokenizer.vocab_size - 1)
 
 
 def _draw(

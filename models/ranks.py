@@ -18,7 +18,7 @@ def from_every_rank(value: T) -> list[T]:
 
 
 def mean_in_float64(group: Any, bucket: distributed.GradBucket) -> torch.futures.Future[Tensor]:
-    """A DDP hook whose result doesn't depend on how gradients lie in buckets, which DDP changes after its first step."""
+    """A DDP hook whose result doesn't depend on the layout of the buckets, which DDP changes after its first step."""
     gradients = bucket.buffer()
     work = distributed.all_reduce(gradients.double(), group=group, async_op=True)
     ranks = distributed.get_world_size(group)

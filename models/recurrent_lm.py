@@ -50,7 +50,9 @@ class LanguageModel(CausalModel):
         """
         check_choice("cell", cell, _CELLS)
         check_choice("softmax", softmax, ("full", "adaptive"))
-        check_count(vocab_size=vocab_size, embedding_size=embedding_size, hidden_size=hidden_size, num_layers=num_layers)
+        check_count(
+            vocab_size=vocab_size, embedding_size=embedding_size, hidden_size=hidden_size, num_layers=num_layers
+        )
         super().__init__(**options)
         self.embedding, self.dropout = Embedding(vocab_size, embedding_size), Dropout(dropout)
         between = dropout if num_layers > 1 else 0.0

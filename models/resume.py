@@ -38,7 +38,11 @@ class ExactResume(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Two numbers add up alike in either order; three may not.
-        if isinstance(trainer.model, DistributedDataParallel) and pl_module.device.type == "cpu" and trainer.world_size > 2:
+        if (
+            isinstance(trainer.model, DistributedDataParallel)
+            and pl_module.device.type == "cpu"
+            and trainer.world_size > 2
+        ):
             trainer.model.register_comm_hook(trainer.model.process_group, mean_in_float64)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:

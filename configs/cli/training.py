@@ -23,11 +23,18 @@ from .arguments import CONFIG_FLAGS, Parser, as_config, is_plain, stored_section
 from .saving import LastCheckpoint, SaveConfig, last_path
 
 _SIZES = ("vocab_size", "source_vocab_size", "target_vocab_size")
+_NEEDLESS_WARNINGS = (
+    "LeafSpec",
+    "not supported by the model summary",
+    "dataloader is not resumable",  # the DataModule is
+    "callbacks used to create the checkpoint",
+    "The dirpath has changed",
+    "has `__len__` defined",
+)
 
 
 def run(command: str, arguments: list[str]) -> None:
-    # Neither is anything that a user could act on.
-    warnings.filterwarnings("ignore", module="lightning", message=".*(LeafSpec|dataloader is not resumable)")
+    warnings.filterwarnings("ignore", module="lightning", message=f".*({'|'.join(_NEEDLESS_WARNINGS)})")
     TrainingCLI(command, with_located_configs(arguments))
 
 

@@ -92,7 +92,9 @@ def keys_of_texts(records: list[str]) -> Array:
 def keys_of_arrays(values: Array, lengths: Array) -> Array:
     offsets = offsets_of(lengths).tolist()
     records = (values[offsets[n] : offsets[n + 1]] for n in range(len(lengths)))
-    return np.fromiter((zlib.crc32(record.tobytes()) + 1 if len(record) > 1 else BLANK for record in records), np.uint64)
+    return np.fromiter(
+        (zlib.crc32(record.tobytes()) + 1 if len(record) > 1 else BLANK for record in records), np.uint64
+    )
 
 
 def _sizes(count: int, split: Split, least: int, name: str) -> Array:

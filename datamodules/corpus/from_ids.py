@@ -122,7 +122,7 @@ def _as_records(blocks: Iterable[IdBlock], name: str, tokenizer: Tokenizer | Non
             held.append(block.values)
         elif tokenizer is None or tokenizer.eos_id is None:
             raise DataError(
-                f"{name} is one stream of ids, with no end mark to cut it at. Pass its `vocab`, or record=\"file\", "
+                f'{name} is one stream of ids, with no end mark to cut it at. Pass its `vocab`, or record="file", '
                 "or use StreamDataModule."
             )
         else:

@@ -155,7 +155,9 @@ def _fitted(recipe: Recipe, sides: list[_Side]) -> list[Tokenizer]:
     for group in _groups(recipe, sides):
         counts = np.zeros(0, np.int64)
         for side in group:
-            for found in map_ahead(_counted, side.draft if whole_alphabet else side.division.training_tokens(side.draft)):
+            for found in map_ahead(
+                _counted, side.draft if whole_alphabet else side.division.training_tokens(side.draft)
+            ):
                 counts = np.pad(counts, (0, max(len(found) - len(counts), 0)))
                 counts[: len(found)] += found
         tokenizers += [unfitted.fitted(group[0].scanner, counts, fitting.min_count, fitting.max_vocab)] * len(group)
@@ -176,10 +178,14 @@ def _trained_bpe(recipe: Recipe, reader: TextReader, writer: EntryWriter) -> lis
     options: dict[str, Any] = {"normalize": fitting.normalize, "lowercase": fitting.lowercase}
     tokenizers: list[Tokenizer] = []
     with ExitStack() as drafts:
-        sides = _scan(recipe, reader, writer, drafts, [ByteTokenizer.complete(**options)] * recipe.sides, documents=True)
+        sides = _scan(
+            recipe, reader, writer, drafts, [ByteTokenizer.complete(**options)] * recipe.sides, documents=True
+        )
         for group in _groups(recipe, sides):
             texts = (text for side in group for text in _training_texts(side, recipe.name))
-            tokenizers += [SubwordTokenizer.trained(texts, fitting.min_count, fitting.max_vocab, **options)] * len(group)
+            tokenizers += [SubwordTokenizer.trained(texts, fitting.min_count, fitting.max_vocab, **options)] * len(
+                group
+            )
     return tokenizers
 
 

@@ -189,7 +189,7 @@ class Splits:
         )
 
     def _plain_files_are_tables(self, name: str, sources: list[list[Source]]) -> bool:
-        """Whether a file such as pairs.txt is a table: yes if it must be, or if the column options can mean no other."""
+        """Whether a file such as pairs.txt is a table: if it must be, or if the column options can mean no other."""
         first = sources[0][0]
         if self.layout == "pairs" and len(sources) == 1 and name != "predict":
             return True

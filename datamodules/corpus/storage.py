@@ -28,9 +28,7 @@ def write_side(
     in_place: bool = False,
 ) -> dict[str, Any]:
     """Store one side's ids (unless they stay `in_place`) and offsets. Returns the facts about them."""
-    line_end = tokenizer.eos_id
-    if line_end is None and "\n" in (symbols := getattr(tokenizer, "symbols", ())):
-        line_end = symbols.index("\n")
+    line_end = tokenizer.line_end_id
     counts = {"unknown": np.zeros(len(SHARES), np.int64), "lines": np.zeros(len(SHARES), np.int64)}
     unstored, block = hashlib.sha256(), np.zeros(0, np.uint8)
     writer.append(f"ids{side}", block)

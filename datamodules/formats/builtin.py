@@ -2,8 +2,8 @@
 
 import io
 import random
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,41 +24,47 @@ def _python_docs(_: Cache) -> Texts:
     return Texts(line for topic in sorted(topics) for line in topics[topic].split("\n"))
 
 
-def _numbers(count: int, seed: int) -> list[list[int]]:
-    draw = random.Random(seed).random
-    return [[int(10 * draw()) for _ in range(3 + int(6 * draw()))] for _ in range(count)]
+def _numbers() -> list[list[int]]:
+    draw = random.Random(0).random
+    return [[int(10 * draw()) for _ in range(3 + int(6 * draw()))] for _ in range(6000)]
 
 
 def _made_up_pairs(_: Cache) -> dict[str, Texts]:
     """A made-up task: spell out a row of digits, last to first."""
-    numbers = _numbers(6000, seed=0)
+    numbers = _numbers()
     return {
         "source": Texts(" ".join(map(str, digits)) for digits in numbers),
         "target": Texts(" ".join(_DIGITS[digit] for digit in reversed(digits)) for digits in numbers),
     }
 
 
-def _made_up_hdf5(count: int, seed: int, cache: Cache) -> Path:
-    """The same task, stored as seq2seq-attn's preprocessor would."""
+def stored_as_hdf5(pairs: list[list[list[int]]], vocab_sizes: Sequence[int], rows: int) -> bytes:
+    """Pairs of 0-based ids with their marks, as seq2seq-attn's preprocessor would store them."""
+    import h5py
+
+    pairs = sorted(pairs, key=lambda pair: len(pair[0]))
+    lengths = np.array([list(map(len, pair)) for pair in pairs])
+    starts = np.concatenate([np.arange(*span, rows) for span in pairwise(run_offsets(lengths[:, 0]))])
+    content, width = io.BytesIO(), int(lengths.max())
+    with h5py.File(content, "w") as file:
+        for number, side in enumerate(("source", "target")):
+            file[side] = np.array([pair[number] + [0] * (width - len(pair[number])) for pair in pairs]) + 1
+            file[f"{side}_size"] = [vocab_sizes[number]]
+        file["target_l_all"], file["batch_w"] = lengths[:, 1], lengths[starts, 0]
+        file["batch_idx"], file["batch_l"] = starts + 1, np.diff(starts, append=len(pairs))
+    return content.getvalue()
+
+
+def _made_up_hdf5(cache: Cache) -> Path:
+    """The same task, in stored batches."""
 
     def write(writer: EntryWriter) -> dict[str, Any]:
-        import h5py
-
-        numbers = sorted(_numbers(count, seed), key=len)
-        lengths = np.array([len(digits) + 2 for digits in numbers])
-        bins = run_offsets(lengths)
-        starts = np.concatenate([np.arange(bins[n], bins[n + 1], _HDF5_ROWS) for n in range(len(bins) - 1)])
-        content = io.BytesIO()
-        with h5py.File(content, "w") as file:
-            for side, step in ("source", 1), ("target", -1):
-                file[side] = [[3, *(5 + d for d in digits[::step]), 4] + [1] * (8 - len(digits)) for digits in numbers]
-                file[f"{side}_size"] = [len(_HDF5_MARKS) + len(_DIGITS)]
-            file["target_l_all"], file["batch_w"] = lengths, lengths[starts]
-            file["batch_idx"], file["batch_l"] = starts + 1, np.diff(starts, append=count)
-        writer.append("pairs.hdf5", content.getvalue())
+        first, numbers = len(_HDF5_MARKS), _numbers()
+        pairs = [[[2, *(first + digit for digit in digits[::step]), 3] for step in (1, -1)] for digits in numbers]
+        writer.append("pairs.hdf5", stored_as_hdf5(pairs, [first + len(_DIGITS)] * 2, _HDF5_ROWS))
         return {"holds": "made-up pairs", "sources": ["corpus:made-up-hdf5"]}
 
-    return cache.entry(["made-up-hdf5", count, seed], write).folder / "pairs.hdf5"
+    return cache.entry(["made-up-hdf5"], write).folder / "pairs.hdf5"
 
 
 def _made_up_dictionaries(cache: Cache) -> dict[str, Path]:
@@ -77,5 +83,5 @@ def _made_up_dictionaries(cache: Cache) -> dict[str, Path]:
 CORPORA: dict[str, dict[str, Callable[[Cache], Any]]] = {
     "python-docs": {"train": _python_docs},
     "made-up-pairs": {"train": _made_up_pairs},
-    "made-up-hdf5": {"train": partial(_made_up_hdf5, 6000, 0), "vocab": _made_up_dictionaries},
+    "made-up-hdf5": {"train": _made_up_hdf5, "vocab": _made_up_dictionaries},
 }

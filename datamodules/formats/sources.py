@@ -21,8 +21,13 @@ TABLE_KINDS = ("tsv", "csv", "jsonl", "parquet", "rows", "dataset")
 ID_KINDS = ("npy", "bin", "torch7", "hdf5", "arrays")
 _KINDS = {
     **{suffix: suffix for suffix in ("tsv", "csv", "jsonl", "parquet", "npy", "bin", "hdf5")},
-    **{"tab": "tsv", "ndjson": "jsonl", "json": "jsonl", "pq": "parquet", "h5": "hdf5"},
-    **{"t7": "torch7", "th7": "torch7"},
+    "tab": "tsv",
+    "ndjson": "jsonl",
+    "json": "jsonl",
+    "pq": "parquet",
+    "h5": "hdf5",
+    "t7": "torch7",
+    "th7": "torch7",
 }
 _ARCHIVES = ("zip", "tar", "tgz", "7z", "rar", "xlsx", "xls", "ods", "docx", "pdf")
 _DESKTOP_LITTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")

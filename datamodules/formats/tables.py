@@ -125,7 +125,7 @@ def _json_rows(file: File, reading: Reading, count: int) -> Iterator[list[Any]]:
             keys = [names[column] for column in _choose(file, names, len(names), reading, count)]
         if missing := [key for key in keys if key not in fields]:
             raise DataError(
-                f"{file.name}, line {number:,}, has no {missing[0]!r}, only {preview(fields)}. Add it, or drop the line."
+                f"{file.name}, line {number:,}, has no {missing[0]!r}, only {preview(fields)}. Mend that line."
             )
         yield [fields[key] for key in keys]
 

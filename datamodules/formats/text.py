@@ -70,7 +70,9 @@ def _undecodable(file: File, reading: Reading, error: UnicodeError, position: in
     place = ""
     if isinstance(error, UnicodeDecodeError):
         offset = position - len(error.object) + error.start
-        place = f" at line {_line_of(file.byte_blocks(), offset):,}, byte {offset:,} (0x{error.object[error.start]:02x})"
+        place = (
+            f" at line {_line_of(file.byte_blocks(), offset):,}, byte {offset:,} (0x{error.object[error.start]:02x})"
+        )
     return DataError(
         f"{file.name} is not valid {reading.encoding}{place}. "
         'Say how it was saved with the `encoding` option, such as encoding="cp1252" or encoding="utf-16".'

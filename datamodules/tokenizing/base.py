@@ -56,6 +56,11 @@ class Tokenizer(ABC):
         return self.marks.get("eos")
 
     @property
+    def line_end_id(self) -> int | None:
+        """What ends a line of running text, or with subwords a document."""
+        return self.eos_id
+
+    @property
     @abstractmethod
     def vocab_size(self) -> int: ...
 

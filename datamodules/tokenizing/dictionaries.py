@@ -30,7 +30,9 @@ def from_dict_file(file: File, reading: Reading) -> Tokenizer:
         if word and token.isdecimal() and len(token) < 10 and int(token) not in words:
             words[int(token)] = word
         elif line.strip():
-            raise DataError(f"{file.name}, line {number:,}, isn't a word, a space and a new id: {line[:60]!r}. Mend it.")
+            raise DataError(
+                f"{file.name}, line {number:,}, isn't a word, a space and a new id: {line[:60]!r}. Mend it."
+            )
     if len(words) < len(_SEQ2SEQ_ATTN_MARKS):
         raise DataError(f"{file.name} lacks the four marks that begin a .dict file. Get a whole copy.")
     return WordTokenizer(symbols=_in_order(file, words, len(words)), marks=dict(_SEQ2SEQ_ATTN_MARKS))
@@ -72,7 +74,9 @@ def _billion_words(file: File, words: Mapping[int, str]) -> Tokenizer:
 
 def _in_order(file: File, words: Mapping[int, Any], size: object, *, spell: bool = True) -> list[str]:
     if not isinstance(size, int) or not 0 < size <= MAX_VOCAB:
-        raise DataError(f"{file.name} has the size {size!r}; the limit is {MAX_VOCAB:,}. Check that it is a dictionary.")
+        raise DataError(
+            f"{file.name} has the size {size!r}; the limit is {MAX_VOCAB:,}. Check that it is a dictionary."
+        )
     symbols = []
     for token in range(1, size + 1):
         if not isinstance(word := words.get(token), str):

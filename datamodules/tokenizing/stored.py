@@ -61,7 +61,9 @@ def read_checkpoint(path: str | os.PathLike[str], name: str | None = None) -> di
         return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=True))
     except Exception as error:  # a damaged archive or pickle can raise almost anything
         cause = str(error).partition("\n")[0]
-        raise DataError(f"{name or path} can't be read as a checkpoint: {cause}. Check the path and the file.") from error
+        raise DataError(
+            f"{name or path} can't be read as a checkpoint: {cause}. Check the path and the file."
+        ) from error
 
 
 def _from_json(file: File) -> Tokenizer:

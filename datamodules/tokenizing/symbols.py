@@ -25,6 +25,10 @@ class SymbolTokenizer(Tokenizer):
     def vocab_size(self) -> int:
         return len(self.symbols)
 
+    @property
+    def line_end_id(self) -> int | None:
+        return self._ids.get("\n") if self.eos_id is None else self.eos_id
+
     def spell(self, token: int) -> str:
         return self.symbols[token]
 
@@ -37,7 +41,9 @@ class SymbolTokenizer(Tokenizer):
         found.pop(MARKS["unk"], None)
         ranked = sorted(sorted(found), key=found.__getitem__, reverse=True)
         if max_vocab is not None and max_vocab <= len(self.symbols):
-            raise DataError(f"`max_vocab` counts the {len(self.symbols)} marks too, so {max_vocab} is too few. Raise it.")
+            raise DataError(
+                f"`max_vocab` counts the {len(self.symbols)} marks too, so {max_vocab} is too few. Raise it."
+            )
         return replace(self, symbols=[*self.symbols, *ranked][:max_vocab])
 
     @cached_property
@@ -138,7 +144,9 @@ class ByteTokenizer(_UnitTokenizer):
         return self._look_up(self.clean(text).encode().decode("latin-1"))
 
     def scanner(self, *, running: bool) -> Scanner:
-        return _UnitScanner(self.clean, lambda text: np.frombuffer(marked_bytes(text), np.uint8), (START_BYTE, END_BYTE))
+        return _UnitScanner(
+            self.clean, lambda text: np.frombuffer(marked_bytes(text), np.uint8), (START_BYTE, END_BYTE)
+        )
 
     @cached_property
     def byte_lengths(self) -> Array:

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/has-seqfeed
+	$(BIN)/python train.py fit --config configs/char_rnn.yaml
+
+test: .venv/has-test
+	$(BIN)/python -m pytest
+
+# mypy can't see that this folder installs as seqfeed, so it looks through a link of that name.
+lint: .venv/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && ln -s "$(CURDIR)" "$$scratch/seqfeed" && cd "$$scratch" && \
+	"$(CURDIR)/$(BIN)/mypy" --config-file seqfeed/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" \
+		--explicit-package-bases seqfeed/train.py seqfeed/datamodules seqfeed/models seqfeed/configs seqfeed/benchmarks
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks $(JOBS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-seqfeed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable .
+	touch $@
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable '.[$*]'
+	touch $@

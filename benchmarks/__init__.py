@@ -1,0 +1,1 @@
+"""seqfeed beside its alternatives. docs/benchmarks.md gives the methods and the current figures."""

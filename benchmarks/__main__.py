@@ -1,0 +1,35 @@
+"""python -m benchmarks [JOB ...]"""
+
+import argparse
+import logging
+import os
+import tempfile
+import warnings
+from pathlib import Path
+
+from . import delivering, modelling, preparing, quality, scaling
+
+JOBS = {
+    "words": preparing.words,
+    "characters": preparing.characters,
+    "subwords": preparing.subwords,
+    "tables": preparing.tables,
+    "windows": delivering.windows,
+    "pairs": delivering.pairs,
+    "memory": scaling.preparing_memory,
+    "billion": scaling.billion_tokens,
+    "import": scaling.importing,
+    "share": modelling.data_share,
+    "packing": modelling.packing,
+    "beam": modelling.beam,
+}
+LONG_JOBS = {"quality": quality.tuned_configs}
+
+parser = argparse.ArgumentParser(description="Times seqfeed and its alternatives in turn, and prints the ratios.")
+parser.add_argument("jobs", nargs="*", help=f"Any of {', '.join(JOBS | LONG_JOBS)}. By default all but the last.")
+logging.disable(logging.WARNING)
+warnings.simplefilter("ignore")
+for name in parser.parse_args().jobs or JOBS:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["SEQFEED_CACHE"] = f"{folder}/cache"
+        (JOBS | LONG_JOBS)[name](Path(folder))

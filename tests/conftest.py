@@ -1,0 +1,26 @@
+import logging
+import os
+
+import pytest
+import torch
+
+
+def pytest_configure():
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    for name in "lightning.pytorch", "lightning.fabric", "lightning.pytorch.utilities.rank_zero":
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Every test works in an empty folder, with a cold cache."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SEQFEED_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("SEQFEED_CORPORA", raising=False)
+    torch.manual_seed(0)

@@ -1,0 +1,155 @@
+"""What holds for every DataModule."""
+
+import copy
+import multiprocessing
+import pickle
+import random
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from support import KINDS, data_of, epoch_of, ids_of, placed, rows_of, write_corpus
+
+from seqfeed.datamodules import DataError, LMBatch
+
+pytestmark = pytest.mark.parametrize("kind", KINDS)
+
+
+@pytest.fixture(autouse=True)
+def corpus(own_folder):
+    write_corpus()
+
+
+def served(batches):
+    """Each (input, target) that was scored."""
+    inputs = (batch.inputs if isinstance(batch, LMBatch) else batch.target_inputs for batch in batches)
+    steps = (
+        torch.stack([seen[batch.mask], batch.targets[batch.mask]], 1)
+        for seen, batch in zip(inputs, batches, strict=True)
+    )
+    return Counter(map(tuple, torch.cat(list(steps)).tolist()))
+
+
+def held(data, split):
+    records = ids_of(data, split, -1)
+    return Counter(step for ids in ([records] if data.layout == "running" else records) for step in pairwise(ids))
+
+
+@pytest.mark.parametrize("devices", [1, 2, 3, 7])
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_ranks_take_equal_steps_and_score_each_target_once(kind, split, devices):
+    ranks = [placed(data_of(kind, batch_size=2), rank, devices) for rank in range(devices)]
+    loaders = [getattr(data, f"{split}_dataloader")() for data in ranks]
+    for _ in range(2):
+        steps = list(zip(*loaders, strict=True))
+        assert len(steps) == len(loaders[0])
+        assert served([batch for step in steps for batch in step]) == held(ranks[0], split)
+        for step in steps:
+            assert {batch.total_targets for batch in step} == {sum(int(batch.mask.sum()) for batch in step)}
+
+
+def test_each_epoch_has_a_new_order_that_the_seed_decides(kind):
+    loader, again = data_of(kind).train_dataloader(), data_of(kind).train_dataloader()
+    epochs = [epoch_of(loader) for _ in range(3)]
+    assert epochs == [epoch_of(again) for _ in range(3)]
+    other_seed = epoch_of(data_of(kind, seed=1).train_dataloader())
+    assert len({str(epoch) for epoch in [*epochs, other_seed]}) == (1 if kind == "stream" else 4)
+
+
+def test_evaluation_and_unshuffled_training_repeat_themselves(kind):
+    data = data_of(kind, shuffle=False)
+    for loader in data.train_dataloader(), data.val_dataloader():
+        assert epoch_of(loader) == epoch_of(loader)
+
+
+def test_evaluation_ignores_the_training_options(kind):
+    other = data_of(kind, batch_size=3, drop_last=True, seed=5)
+    assert epoch_of(other.val_dataloader()) == epoch_of(data_of(kind).val_dataloader())
+
+
+def test_what_drop_last_leaves_out_is_counted(kind):
+    data = data_of(kind, batch_size=4, drop_last=True)
+    batches = list(data.train_dataloader())
+    assert not served(batches) - held(data, "train")
+    missing = held(data, "train").total() - served(batches).total()
+    if data.layout == "pairs":
+        missing = 60 - sum(len(batch.index) for batch in batches)
+    assert sum(data.summary()["train"]["left_out"].values()) == missing
+
+
+def test_batches_are_int64_and_never_overwritten(kind):
+    kept = [(batch, copy.deepcopy(batch)) for batch in data_of(kind).train_dataloader()]
+    for batch, original in kept:
+        assert rows_of(batch) == rows_of(original)
+        assert {value.dtype for value in vars(batch).values() if torch.is_tensor(value)} <= {torch.int64, torch.bool}
+
+
+def test_writing_to_a_batch_changes_no_other(kind):
+    loader, seen = data_of(kind, shuffle=False).train_dataloader(), []
+    for batch in loader:
+        seen.append(rows_of(batch))
+        for value in filter(torch.is_tensor, vars(batch).values()):
+            value.zero_()
+    assert seen == epoch_of(loader) == epoch_of(data_of(kind, shuffle=False).train_dataloader())
+
+
+def test_no_global_random_state_is_touched(kind):
+    def states():
+        return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+
+    before = states()
+    list(data_of(kind).train_dataloader())
+    assert states() == before
+
+
+def test_a_plain_loop_resumes_at_any_step(kind):
+    data, seen, states = data_of(kind), [], []
+    for _ in range(2):
+        for batch in data.train_dataloader():
+            seen.append(rows_of(batch))
+            states.append(copy.deepcopy(data.state_dict()))
+    for step, state in enumerate(states[:-1], 1):
+        resumed = data_of(kind)
+        resumed.load_state_dict(state)
+        rest = epoch_of(resumed.train_dataloader()) + epoch_of(resumed.train_dataloader())
+        assert rest[: len(seen) - step] == seen[step:]
+
+
+def first_validation(data):
+    return epoch_of(data.val_dataloader())
+
+
+def test_it_can_be_pickled_or_forked_after_a_read(kind):
+    write_corpus("big", count=3000)
+    data = data_of(kind, "big")
+    expected = first_validation(data)
+    list(data.train_dataloader())
+    assert len(pickle.dumps(data)) < 4000
+    assert first_validation(pickle.loads(pickle.dumps(data))) == expected
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply(first_validation, [data]) == expected
+
+
+def test_the_summary_agrees_with_the_batches_and_prints_once(kind, capsys):
+    data = data_of(kind)
+    data.prepare_data()
+    data.prepare_data()
+    assert capsys.readouterr().err.count("records") == 1
+    figures, batches = data.summary()["train"], list(data.train_dataloader())
+    assert (figures["records"], figures["batches"], figures["unknown_rate"]) == (60, len(batches), 0)
+    masks = [mask for batch in batches for mask in (batch.mask, getattr(batch, "source_mask", batch.mask))]
+    assert figures["padding"] == pytest.approx(
+        1 - sum(m.sum() for m in masks) / sum(m.numel() for m in masks), abs=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"split": (0.5, 0.1)}, {"eval_batch_size": 0}, {"tokenizer": "words"}, {"encoding": "utf-9"}, {"seed": -1}],
+    ids=str,
+)
+def test_a_bad_option_is_named(kind, option):
+    with pytest.raises(DataError, match=f"`{next(iter(option))}`"):
+        data_of(kind, **option)

@@ -1,0 +1,248 @@
+"""Resumed runs against unbroken ones, on one device."""
+
+import shutil
+import warnings
+
+import pytest
+import torch
+from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.callbacks import ModelCheckpoint
+from support import (
+    KINDS,
+    Recorder,
+    Saver,
+    data_of,
+    lines,
+    model_for,
+    same_weights,
+    sentences,
+    trainer_with,
+    write,
+    write_corpus,
+)
+
+from seqfeed.datamodules import DataError, StreamDataModule
+from seqfeed.models import LanguageModel
+
+
+@pytest.fixture(autouse=True)
+def corpus(own_folder):
+    write_corpus(count=45, held_out=3)
+
+
+def fit(kind, *callbacks, moment=None, ckpt_path=None, make_model=model_for, **options):
+    run, data = Recorder(), data_of(kind)
+    run.model, run.saver = make_model(data), Saver(moment, run)
+    if ckpt_path:
+        torch.manual_seed(99)
+    run.trainer = trainer_with(run, run.saver, *callbacks, **options)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        run.trainer.fit(run.model, data, ckpt_path=ckpt_path, weights_only=True)
+    run.differences = " ".join(str(each.message) for each in caught if "will differ" in str(each.message))
+    return run
+
+
+def check_every_checkpoint(kind, moment, every=1, **options):
+    unbroken = fit(kind, moment=moment, **options)
+    assert len(unbroken.saver.saved) > 1
+    for seen, path in list(unbroken.saver.saved.items())[::every]:
+        resumed = fit(kind, ckpt_path=path, **options)
+        assert resumed.batches == unbroken.batches[seen:], seen
+        assert resumed.losses == unbroken.losses[seen:], seen
+        assert same_weights(resumed.model, unbroken.model), seen
+        assert resumed.trainer.current_epoch == unbroken.trainer.current_epoch or not resumed.batches, seen
+        later = [
+            each for each in unbroken.validations if each[0] > resumed.trainer.global_step - steps_in(resumed, options)
+        ]
+        assert set(later) <= set(resumed.validations) <= set(unbroken.validations), seen
+        assert not resumed.differences.replace(VALIDATION_DUE if moment == "step" else "?", ""), seen
+
+
+VALIDATION_DUE = (
+    "This resumed run will differ from an unbroken one: "
+    "a validation was due right after the checkpoint was saved, and Lightning may skip it."
+)
+
+
+def steps_in(run, options):
+    return len(run.batches) // options.get("accumulate_grad_batches", 1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_datamodule_resumes_from_a_step(kind):
+    check_every_checkpoint(kind, "step", every=3, max_epochs=2, limit_val_batches=0)
+
+
+@pytest.mark.parametrize("moment", ["step", "validation", "epoch"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_epochs": 3},
+        {"max_steps": 14},
+        {"max_steps": 14, "max_epochs": 3},
+        {"max_epochs": 2, "val_check_interval": 2},
+        {"max_epochs": 2, "accumulate_grad_batches": 4, "val_check_interval": 3},
+        {"max_epochs": 3, "limit_train_batches": 4},
+        {"max_epochs": 2, "reload_dataloaders_every_n_epochs": 1},
+        {"max_steps": 14, "val_check_interval": 5, "check_val_every_n_epoch": None},
+    ],
+    ids=str,
+)
+def test_any_moment_under_any_trainer_options(moment, options):
+    check_every_checkpoint("packed", moment, **options)
+
+
+class Plain(LightningModule):
+    """A user's model, which knows nothing of seqfeed."""
+
+    def __init__(self, data, plateau=False):
+        super().__init__()
+        torch.manual_seed(0)
+        self.table, self.plateau = torch.nn.Embedding(data.vocab_size, data.vocab_size), plateau
+
+    def training_step(self, batch, batch_idx):
+        return torch.nn.functional.cross_entropy(self.table(batch.inputs).transpose(1, 2), batch.targets)
+
+    def validation_step(self, batch, batch_idx):
+        self.log("val_loss", self.training_step(batch, batch_idx), batch_size=1)
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), 0.1)
+        if self.plateau:
+            schedule = {"scheduler": torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer), "monitor": "val_loss"}
+        else:
+            cycle = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1.0, self.trainer.estimated_stepping_batches)
+            schedule = {"scheduler": cycle, "interval": "step"}
+        return {"optimizer": optimizer, "lr_scheduler": schedule}
+
+
+@pytest.mark.parametrize("moment", ["step", "epoch"])
+def test_any_model_resumes_with_no_callback(moment):
+    check_every_checkpoint("chunk", moment, make_model=Plain, max_epochs=2)
+
+
+@pytest.mark.parametrize("options", [{"every_n_train_steps": 3}, {}, {"save_on_train_epoch_end": False}], ids=str)
+def test_lightnings_own_checkpoints(options, tmp_path):
+    def checkpoints():
+        return ModelCheckpoint("saved", "{step}", save_top_k=-1, auto_insert_metric_name=False, **options)
+
+    unbroken = fit("stream", checkpoints(), enable_checkpointing=True, max_epochs=3)
+    paths = list((tmp_path / "saved").iterdir())
+    assert len(paths) >= 3
+    for path in paths:
+        resumed = fit("stream", checkpoints(), enable_checkpointing=True, max_epochs=3, ckpt_path=path)
+        assert resumed.batches == unbroken.batches[int(path.stem) :] and same_weights(resumed.model, unbroken.model)
+
+
+class Failure(Callback):
+    def __init__(self, hook, batch):
+        setattr(self, hook, self.fail)
+        self.left = batch
+
+    def fail(self, *_):
+        self.left -= 1
+        if not self.left:
+            raise RuntimeError("on purpose")
+
+    def on_exception(self, trainer, *_):
+        trainer.save_checkpoint("failed.ckpt")
+
+
+@pytest.mark.parametrize("batch", [3, 4])
+@pytest.mark.parametrize("hook", ["on_train_batch_start", "on_before_backward", "on_after_backward"])
+def test_an_exception_inside_a_step_is_exact_or_says_what_is_lost(hook, batch):
+    options = {"max_epochs": 2, "accumulate_grad_batches": 2}
+    with pytest.raises(RuntimeError, match="on purpose"):
+        fit("stream", Failure(hook, batch), **options)
+    unbroken, resumed = fit("stream", **options), fit("stream", ckpt_path="failed.ckpt", **options)
+    assert resumed.batches == unbroken.batches[batch - 1 :]
+    spoiled = (hook, batch) == ("on_after_backward", 4)
+    assert same_weights(resumed.model, unbroken.model) != spoiled
+    assert ("gradients accumulated" in resumed.differences) == spoiled
+
+
+@pytest.mark.parametrize("stop", [3, 6])
+@pytest.mark.parametrize("by_hand", [False, True])
+@pytest.mark.parametrize("goal", [{"max_epochs": 2}, {"max_steps": 12}], ids=str)
+def test_a_run_stopped_by_max_steps_goes_on(stop, by_hand, goal):
+    level = {"make_model": lambda data: model_for(data, decay=0.0, warmup_steps=1)}
+    unbroken, stopped = fit("stream", **goal, **level), fit("stream", moment="epoch", max_steps=stop, **level)
+    if by_hand:
+        stopped.trainer.save_checkpoint(f"{stop}.ckpt")
+    resumed = fit("stream", ckpt_path=f"{stop}.ckpt", **goal, **level)
+    assert len(unbroken.batches) == 12 and resumed.batches == unbroken.batches[stop:]
+    assert same_weights(resumed.model, unbroken.model)
+    assert (
+        resumed.validations[-2:] == [each for each in unbroken.validations if each[0] > stop]
+        and not resumed.differences
+    )
+
+
+def test_what_cannot_be_mended_is_said():
+    options = {"make_model": lambda data: Plain(data, plateau=True), "max_epochs": 2, "accumulate_grad_batches": 2}
+    fit("chunk", moment="step", **options)
+    differences = fit("chunk", ckpt_path="3.ckpt", **options).differences
+    assert "ReduceLROnPlateau" in differences and "ExactResume" in differences
+
+
+@pytest.fixture
+def checkpoint():
+    fit("stream", moment="step", max_steps=3)
+    return "3.ckpt"
+
+
+def resume(data, path):
+    recorder = Recorder()
+    trainer_with(recorder, max_steps=5).fit(LanguageModel.load_from_checkpoint(path), data, ckpt_path=path)
+    return recorder.batches
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"batch_size": 3}, "batch_size x devices was 6"),
+        ({"seq_len": 9}, "seq_len was 8"),
+        ({"max_vocab": 9}, "another vocabulary"),
+    ],
+)
+def test_other_options_are_refused(checkpoint, change, reason):
+    with pytest.raises(DataError, match=reason):
+        resume(data_of("stream", **change), checkpoint)
+
+
+def test_other_data_or_another_layout_is_refused(checkpoint):
+    with pytest.raises(DataError, match="layout was 'lanes'"):
+        resume(data_of("chunk"), checkpoint)
+    with open("train.txt") as file:
+        write("train.txt", lines(reversed(file.read().splitlines())))
+    with pytest.raises(DataError, match="other data"):
+        resume(data_of("stream"), checkpoint)
+
+
+def test_moved_files_resume(checkpoint):
+    expected = resume(data_of("stream"), checkpoint)
+    write_corpus("elsewhere", count=45, held_out=3)
+    shutil.rmtree("cache")
+    assert resume(data_of("stream", "elsewhere"), checkpoint) == expected
+
+
+def test_a_checkpoint_is_tested_and_fine_tuned_on_new_text(checkpoint):
+    path, model = (
+        write("new.txt", lines(sentences(40, seed=7)) + "novel words"),
+        LanguageModel.load_from_checkpoint(checkpoint),
+    )
+    (adopted,) = trainer_with().test(model, StreamDataModule(test=path), ckpt_path=checkpoint, verbose=False)
+    assert [adopted] == trainer_with().test(model, StreamDataModule(test=path, vocab=checkpoint), verbose=False)
+    trainer_with(max_epochs=5).fit(model, StreamDataModule(path, vocab=checkpoint, batch_size=2, seq_len=8))
+    (tuned,) = trainer_with().test(model, StreamDataModule(test=path, vocab=checkpoint), verbose=False)
+    assert tuned["test_loss"] < adopted["test_loss"]
+
+
+@pytest.mark.parametrize("key", ["StreamDataModule", "seqfeed_model", "seqfeed_resume"])
+def test_state_from_a_later_release_is_refused(checkpoint, key):
+    content = torch.load(checkpoint, weights_only=True)
+    content[key]["seqfeed_format"] += 1
+    torch.save(content, checkpoint)
+    with pytest.raises(DataError, match="Upgrade seqfeed"):
+        resume(data_of("stream"), checkpoint)
