@@ -17,7 +17,7 @@ class PairDataModule(TextDataModule):
     """Yields `PairBatch`es."""
 
     layout = "pairs"
-    batch_size = None
+    batch_size: int | None = None
     max_tokens: int | None = None
     framing = Framing()
 

@@ -103,19 +103,19 @@ def differences_from_unbroken_run(position: Position, trainer: Trainer) -> list[
     differences = []
     epoch_closed = position.moment in ("at an epoch's end", "after fit")
     by_steps, by_epochs = trainer.max_steps != -1, trainer.max_epochs != -1
-    if epoch_closed and not position.finished and (position.moment == "after fit" or not by_steps):
-        differences.append(
-            "the checkpoint was saved after a stop in mid-epoch, and Lightning counts that epoch as done. The batches "
-            "go on in order, but epoch numbers shift, a validation may be missed, and `max_epochs` is reached early. "
-            "Raise `max_epochs` by one; to avoid this, save with `every_n_train_steps`."
+    if epoch_closed and (by_steps or not position.finished):
+        last_but_one = ((trainer.max_epochs or 0) - 1) * -(
+            -trainer.num_training_batches // trainer.accumulate_grad_batches
         )
-    elif position.moment == "at an epoch's end" and by_steps and by_epochs:
-        differences.append(
-            "with both `max_epochs` and `max_steps`, Lightning counts the checkpoint's epoch twice and so reaches "
-            "`max_epochs` one epoch early. Raise it by one; to avoid this, save with `save_on_train_epoch_end=False`."
-        )
+        if by_epochs and not (by_steps and trainer.max_steps <= last_but_one):
+            differences.append(
+                "Lightning counts the checkpoint's epoch once too often, so `max_epochs` ends the run an epoch early. "
+                "Raise it by one. To avoid this, save with `every_n_train_steps` or `save_on_train_epoch_end=False`."
+            )
+        elif position.moment == "after fit":
+            differences.append("it was saved after `fit` returned, so Lightning's epoch numbers are one too high.")
     if position.validation_due:
-        differences.append("a validation was due right after the checkpoint was saved, and Lightning may skip it.")
+        differences.append("a validation was due right after the checkpoint was saved, and Lightning skips it.")
     if any(config.reduce_on_plateau for config in trainer.lr_scheduler_configs):
         differences.append("ReduceLROnPlateau is updated after a checkpoint is saved, so it can miss one update.")
     if position.moment == "inside a step, after its update":

@@ -1,6 +1,5 @@
 """What every reference model shares: its optimizer, its exact scores, and the vocabulary that travels with it."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from seqfeed.datamodules.tokenizing.stored import tokenizer_from_state
 from .metrics import TokenScores
 from .output import OutputLayer
 from .resume import ExactResume
+from .schedule import RiseAndFall
 
 MODEL_KEY = "seqfeed_model"
 
@@ -45,6 +45,9 @@ class TextModel(LightningModule, ABC):
         self.scores = TokenScores()
         self._tokenizers: list[Tokenizer] = []
         self._data_format: dict[str, Any] = {}
+        # ddp_spawn hands back a state dict alone, so the vocabulary rides in its metadata too.
+        self.register_state_dict_post_hook(_add_vocabulary)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(_take_vocabulary)  # type: ignore[no-untyped-call]
 
     @abstractmethod
     def hidden_states(self, batch: Any) -> Tensor:
@@ -56,8 +59,6 @@ class TextModel(LightningModule, ABC):
 
     @property
     def tokenizers(self) -> list[Tokenizer]:
-        if not self._tokenizers and self._trainer is not None:  # ddp_spawn hands back only the weights
-            self._meet(self.trainer.datamodule)  # type: ignore[attr-defined]
         if not self._tokenizers:
             raise DataError("This model has no vocabulary yet. Fit it on a seqfeed DataModule, or load a checkpoint.")
         return self._tokenizers
@@ -114,13 +115,7 @@ class TextModel(LightningModule, ABC):
         # Under a float16 scaler, a fused optimizer's gradients are still scaled when they would be clipped.
         fused = self.device.type in ("cpu", "cuda") and self.trainer.precision != "16-mixed"
         optimizer = torch.optim.AdamW(groups, options["lr"], betas=(0.9, 0.99), fused=fused)
-        rising = max(min(options["warmup_steps"], total / 5), 1)
-        falling = max(min(options["decay"] * total, total - rising), 1) if math.isfinite(total) else 1
-
-        def factor(step: int) -> float:
-            return float(max(min((step + 1) / rising, 1, (total - step) / falling), 0))
-
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        schedule = RiseAndFall(optimizer, total, options["warmup_steps"], options["decay"])
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def configure_gradient_clipping(
@@ -137,7 +132,10 @@ class TextModel(LightningModule, ABC):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if not self._tokenizers:
             self._meet(getattr(self.trainer, "datamodule", None))
-        checkpoint[MODEL_KEY] = {
+        checkpoint[MODEL_KEY] = self._description()
+
+    def _description(self) -> dict[str, Any]:
+        return {
             "seqfeed_format": STATE_FORMAT,
             "class": f"{type(self).__module__}.{type(self).__qualname__}",
             "vocabularies": [tokenizer.state_dict() for tokenizer in self._tokenizers],
@@ -190,6 +188,15 @@ class TextModel(LightningModule, ABC):
     def _log_scores(self, split: str) -> None:
         for name, score in self._computed_scores().items():
             self.log(f"{split}_{name}", score, prog_bar=name in ("loss", "bleu"), sync_dist=True)
+
+
+def _add_vocabulary(model: TextModel, state: dict[str, Any], prefix: str, metadata: dict[str, Any]) -> None:
+    metadata[MODEL_KEY] = model._description()
+
+
+def _take_vocabulary(model: TextModel, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *_: Any) -> None:
+    if not model._tokenizers:
+        model.on_load_checkpoint(metadata)
 
 
 def check_suits(model: type[TextModel], data: type[TextDataModule]) -> None:

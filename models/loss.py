@@ -37,7 +37,7 @@ def summed_linear_loss(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Te
     in_bfloat16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.bfloat16
     with torch.autocast(device, enabled=False):
         dtype = torch.bfloat16 if in_bfloat16 else weight.dtype
-        loss: Tensor = _SummedLinearLoss.apply(hidden, weight, bias, targets, smoothing, dtype)
+        loss: Tensor = _SummedLinearLoss.apply(hidden, weight, bias, targets, smoothing, dtype)  # type: ignore[no-untyped-call]
     return loss
 
 

@@ -56,7 +56,7 @@ class TranslationScores(MetricCollection):
     def __init__(self, bleu_tokenize: Any = "13a") -> None:
         super().__init__({"bleu": SacreBLEUScore(tokenize=bleu_tokenize), "chrf": _ChrF()}, compute_groups=False)
 
-    def update(self, translations: list[str], batch: PairBatch) -> None:
+    def update(self, translations: list[str], batch: PairBatch) -> None:  # type: ignore[override]
         """Add one translation for each row. Filler rows are passed over."""
         rows = zip(translations, batch.references or (), batch.host.index.tolist(), strict=True)
         real = [(translation, [reference]) for translation, reference, record in rows if record >= 0]
@@ -88,4 +88,4 @@ class _ChrF(Metric):
     def compute(self) -> Tensor:
         matched, made, wanted = self.counts[(self.counts[:, 1:] > 0).all(1)].T
         precision, recall = (matched / made).mean(), (matched / wanted).mean()
-        return ((1 + _CHRF_BETA**2) * precision * recall / (_CHRF_BETA**2 * precision + recall)).nan_to_num()
+        return torch.nan_to_num((1 + _CHRF_BETA**2) * precision * recall / (_CHRF_BETA**2 * precision + recall))

@@ -15,7 +15,7 @@ from .loss import linear_losses, summed_linear_loss
 class OutputLayer(nn.Module):
     """With `cutoffs`, ids from the first cutoff on lie in clusters that are scored only where they hold the target."""
 
-    def __init__(self, weight: nn.Parameter, cutoffs: Sequence[int] = ()) -> None:
+    def __init__(self, weight: Tensor, cutoffs: Sequence[int] = ()) -> None:
         super().__init__()
         vocab_size, width = weight.shape
         self._bounds = [0, *sorted({cutoff for cutoff in cutoffs if 0 < cutoff < vocab_size}), vocab_size]
@@ -32,10 +32,10 @@ class OutputLayer(nn.Module):
 
     def summed_loss(self, hidden: Tensor, batch: LMBatch | PairBatch, smoothing: float = 0.0) -> Tensor:
         flat = hidden.flatten(0, 1)
-        losses = [
-            summed_linear_loss(flat if len(rows) == len(flat) else flat.index_select(0, rows), *rest, smoothing)
-            for rows, *rest in self._decisions(batch)
-        ]
+        losses = []
+        for rows, weight, bias, targets in self._decisions(batch):
+            chosen = flat if len(rows) == len(flat) else flat.index_select(0, rows)
+            losses.append(summed_linear_loss(chosen, weight, bias, targets, smoothing))
         return sum(losses[1:], losses[0])
 
     def losses(self, hidden: Tensor, batch: LMBatch | PairBatch) -> Tensor:

@@ -17,7 +17,7 @@ def from_every_rank(value: T) -> list[T]:
     return values
 
 
-def mean_in_float64(group: Any, bucket: distributed.GradBucket) -> torch.futures.Future[Tensor]:
+def mean_in_float64(group: Any, bucket: distributed.GradBucket) -> torch.futures.Future[Tensor]:  # type: ignore[name-defined]
     """A DDP hook whose result doesn't depend on the layout of the buckets, which DDP changes after its first step."""
     gradients = bucket.buffer()
     work = distributed.all_reduce(gradients.double(), group=group, async_op=True)

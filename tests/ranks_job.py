@@ -32,7 +32,7 @@ def evaluate(data, placement, path=None):
     model, writer = model_for(data), PredictionWriter(path)
     if data.layout == "pairs":  # a model that writes the start of what it reads, so that BLEU has something to count
         model.search = lambda source, lengths: [
-            row[: length - 2].tolist() for row, length in zip(source, lengths, strict=True)
+            row[:length][:-2].tolist() for row, length in zip(source, lengths, strict=True)
         ]
     trainer = trainer_with(writer, **placement)
     scores = trainer.validate(model, data, verbose=False)[0] | trainer.test(model, data, verbose=False)[0]
@@ -63,9 +63,9 @@ def every_case(placement, name):
 def with_others(placement, name):
     results = every_case(placement, name)
     results["from one device"] = fit("packed", placement, None, ckpt_path="alone/packed/4.ckpt")
-    results["fabric"] = epoch_of(
-        Fabric(accelerator="cpu", **placement).setup_dataloaders(data_of("chunk", batch_size=1).train_dataloader())
-    )
+    fabric = Fabric(accelerator="cpu", **placement)
+    fabric.launch()
+    results["fabric"] = epoch_of(fabric.setup_dataloaders(data_of("chunk", batch_size=1).train_dataloader()))
     other = "other" if torch.distributed.get_rank() else "."
     try:
         trainer_with(max_steps=1, **placement).fit(model_for(data_of("stream")), data_of("stream", other))

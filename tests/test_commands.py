@@ -131,7 +131,7 @@ def test_a_checkpoint_cannot_name_code_to_run(run, quoted):
     content, call = torch.load(LAST), {"class_path": "logging.FileHandler", "init_args": {"filename": "ran"}}
     content["seqfeed_config"]["data"]["init_args"]["test"] = json.dumps(call) if quoted else call
     torch.save(content, LAST)
-    with pytest.raises(SystemExit, match="No data was given"):
+    with pytest.raises(SystemExit, match="Add --config"):
         run("test", "--ckpt_path", LAST)
     assert not Path("ran").exists()
 

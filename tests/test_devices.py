@@ -95,8 +95,9 @@ def test_other_batches_still_hold_each_pair_once_an_epoch(ranks, kind):
 @pytest.mark.parametrize("kind", [*KINDS, 1, 3, 5])
 def test_scores_and_predictions_are_those_of_one_device(ranks, alone, kind):
     for rank in ranks:
-        for name in "scores", "predictions":
-            assert rank["evaluate", kind][name] == pytest.approx(alone["evaluate", kind][name], rel=1e-5)
+        ours, expected = rank["evaluate", kind], alone["evaluate", kind]
+        assert ours["scores"] == pytest.approx(expected["scores"], rel=1e-5)
+        assert ours["predictions"] == (pytest.approx if kind in KINDS[:4] else list)(expected["predictions"])
     if kind == 3:
         assert ranks[0]["evaluate", kind]["predictions"] == ["w1 w2 w3 w4", "", "w7 w8"]
         assert 0 < ranks[0]["evaluate", kind]["scores"]["val_bleu"] < 100

@@ -141,7 +141,7 @@ def test_the_summary_agrees_with_the_batches_and_prints_once(kind, capsys):
     assert (figures["records"], figures["batches"], figures["unknown_rate"]) == (60, len(batches), 0)
     masks = [mask for batch in batches for mask in (batch.mask, getattr(batch, "source_mask", batch.mask))]
     assert figures["padding"] == pytest.approx(
-        1 - sum(m.sum() for m in masks) / sum(m.numel() for m in masks), abs=1e-6
+        1 - sum(int(m.sum()) for m in masks) / sum(m.numel() for m in masks), abs=1e-6
     )
 
 

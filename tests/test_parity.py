@@ -63,7 +63,7 @@ def test_scrnn_lanes(case):
         elif len(ids_of(data)) < 2 * rows:  # lanes of one token have no target
             with pytest.raises(DataError, match="lower `batch_size`"):
                 data.train_dataloader()
-        elif "error" in case:  # the original gave up on all splits for the sake of one
+        elif "error" in case or split not in arrays("word_dataset", case):  # only the shortest split was recorded
             assert len(lanes_of(data)) == rows
         else:
             np.testing.assert_array_equal(lanes_of(data) + 1, arrays("word_dataset", case)[split].T)
@@ -123,9 +123,9 @@ def test_mixer_bins(case):
         prefix, groups = f"e{shard['epoch']}_bin{shard['bin']}_", bins[shard["bin"]]
         sentences = [[part[:, column] for part in group] for group in groups for column in range(group.labels.shape[1])]
         marks_inside = sum(int((labels == 1).sum()) - 1 for _, labels, *_ in sentences)
-        assert len(sentences) + marks_inside == shard["n_sentences"]
+        assert len(sentences) == shard["n_sentences"]
         if marks_inside:  # the original makes two sentences of one with a literal </s>
-            assert odd
+            assert shard["nbatches"] == -(-(len(sentences) + marks_inside) // rows) * steps > len(groups) * steps
             continue
         assert [group.labels.shape[1] for group in groups[:-1]] == [rows] * (len(groups) - 1)
         for slot, number in enumerate(expected.get(prefix + "perm", range(1, len(sentences) + 1))):

@@ -61,7 +61,7 @@ def check_every_checkpoint(kind, moment, every=1, **options):
 
 VALIDATION_DUE = (
     "This resumed run will differ from an unbroken one: "
-    "a validation was due right after the checkpoint was saved, and Lightning may skip it."
+    "a validation was due right after the checkpoint was saved, and Lightning skips it."
 )
 
 
@@ -80,7 +80,6 @@ def test_every_datamodule_resumes_from_a_step(kind):
     [
         {"max_epochs": 3},
         {"max_steps": 14},
-        {"max_steps": 14, "max_epochs": 3},
         {"max_epochs": 2, "val_check_interval": 2},
         {"max_epochs": 2, "accumulate_grad_batches": 4, "val_check_interval": 3},
         {"max_epochs": 3, "limit_train_batches": 4},
@@ -138,7 +137,11 @@ def test_lightnings_own_checkpoints(options, tmp_path):
 class Failure(Callback):
     def __init__(self, hook, batch):
         setattr(self, hook, self.fail)
-        self.left = batch
+        self.hook, self.left = hook, batch
+
+    def on_fit_start(self, trainer, model):
+        if self.hook == "forward":
+            model.projection.register_forward_hook(self.fail)
 
     def fail(self, *_):
         self.left -= 1
@@ -150,7 +153,7 @@ class Failure(Callback):
 
 
 @pytest.mark.parametrize("batch", [3, 4])
-@pytest.mark.parametrize("hook", ["on_train_batch_start", "on_before_backward", "on_after_backward"])
+@pytest.mark.parametrize("hook", ["on_train_batch_start", "forward", "on_after_backward"])
 def test_an_exception_inside_a_step_is_exact_or_says_what_is_lost(hook, batch):
     options = {"max_epochs": 2, "accumulate_grad_batches": 2}
     with pytest.raises(RuntimeError, match="on purpose"):
@@ -162,21 +165,28 @@ def test_an_exception_inside_a_step_is_exact_or_says_what_is_lost(hook, batch):
     assert ("gradients accumulated" in resumed.differences) == spoiled
 
 
-@pytest.mark.parametrize("stop", [3, 6])
-@pytest.mark.parametrize("by_hand", [False, True])
-@pytest.mark.parametrize("goal", [{"max_epochs": 2}, {"max_steps": 12}], ids=str)
-def test_a_run_stopped_by_max_steps_goes_on(stop, by_hand, goal):
+@pytest.mark.parametrize("moment", ["step", "epoch", "by hand"])
+@pytest.mark.parametrize("stop", [{"max_steps": 3}, {"max_steps": 6}, {"max_epochs": 1}], ids=str)
+@pytest.mark.parametrize(
+    "goal",
+    [{"max_epochs": 3}, {"max_steps": 18}, {"max_steps": 18, "max_epochs": 3}, {"max_steps": 9, "max_epochs": 3}],
+    ids=str,
+)
+def test_a_stopped_run_goes_on_exactly_or_says_just_what_differs(moment, stop, goal):
     level = {"make_model": lambda data: model_for(data, decay=0.0, warmup_steps=1)}
-    unbroken, stopped = fit("stream", **goal, **level), fit("stream", moment="epoch", max_steps=stop, **level)
-    if by_hand:
-        stopped.trainer.save_checkpoint(f"{stop}.ckpt")
-    resumed = fit("stream", ckpt_path=f"{stop}.ckpt", **goal, **level)
-    assert len(unbroken.batches) == 12 and resumed.batches == unbroken.batches[stop:]
-    assert same_weights(resumed.model, unbroken.model)
-    assert (
-        resumed.validations[-2:] == [each for each in unbroken.validations if each[0] > stop]
-        and not resumed.differences
-    )
+    unbroken, stopped = fit("stream", **goal, **level), fit("stream", moment=moment, **stop, **level)
+    seen = len(stopped.batches)
+    if moment == "by hand":
+        stopped.trainer.save_checkpoint(f"{seen}.ckpt")
+    resumed = fit("stream", ckpt_path=f"{seen}.ckpt", **goal, **level)
+    if "an epoch early" in resumed.differences:
+        assert moment != "step" and len(resumed.batches) < len(unbroken.batches) - seen
+        resumed = fit("stream", ckpt_path=f"{seen}.ckpt", **goal | {"max_epochs": 4}, **level)
+    else:
+        assert ("one too high" in resumed.differences) == (
+            resumed.trainer.current_epoch != unbroken.trainer.current_epoch
+        )
+    assert resumed.batches == unbroken.batches[seen:] and same_weights(resumed.model, unbroken.model)
 
 
 def test_what_cannot_be_mended_is_said():

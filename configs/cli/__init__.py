@@ -26,6 +26,7 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     command = _parser().parse_args(arguments[:1]).command
+    os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")  # they are about how Lightning calls it
     gc.disable()  # importing torch and Lightning makes a million objects, and no garbage
     from seqfeed.datamodules.errors import DataError, printable, redact
 

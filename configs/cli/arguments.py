@@ -1,6 +1,7 @@
 """Adds what shipped configs and checkpoints know to a user's arguments, before they are parsed."""
 
 import json
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,9 @@ from . import COMMANDS
 
 CONFIG_KEY = "seqfeed_config"
 CONFIG_FLAGS = ("--config", "-c")
+_ABOUT_THE_PARSER = re.compile(
+    r"Does not validate against.*|Subtypes:.*|Errors:|- Expected a <class 'NoneType'>|Given value.*"
+)
 
 
 class Parser(LightningArgumentParser):
@@ -26,6 +30,7 @@ class Parser(LightningArgumentParser):
         """The mistake alone: the usage of every option would bury it."""
         if not self.exit_on_error:
             super().error(message, ex)
+        message = " ".join(_ABOUT_THE_PARSER.sub("", message).split())
         print(f"error: {printable(redact(message))}\nSee --help for the options.", file=sys.stderr)
         sys.exit(2)
 

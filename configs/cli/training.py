@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningDataModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar, TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
@@ -30,6 +30,7 @@ _NEEDLESS_WARNINGS = (
     "callbacks used to create the checkpoint",
     "The dirpath has changed",
     "has `__len__` defined",
+    "Total length of `list`",  # there is no validation split
 )
 
 
@@ -43,6 +44,8 @@ class TrainingCLI(LightningCLI):
         self._command, self._arguments = command, arguments
         self._ckpt_path: str | None = None
         super().__init__(
+            datamodule_class=LightningDataModule,
+            subclass_mode_data=True,
             save_config_callback=SaveConfig,
             seed_everything_default=0,
             parser_class=Parser,
@@ -65,8 +68,6 @@ class TrainingCLI(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         options = self._options
-        if not options.get("data"):
-            raise DataError("No data was given. Pass a config with --config, or a DataModule with --data.")
         model, data = _class_of(options.model), _class_of(options.data)
         if issubclass(data, TextDataModule) and issubclass(model, TextModel):
             check_suits(model, data)
@@ -113,7 +114,7 @@ class TrainingCLI(LightningCLI):
         print("  ".join(f"{name} {float(score):.4f}" for name, score in scores.items()))
         if any(isinstance(callback, LastCheckpoint) for callback in trainer.checkpoint_callbacks):
             print(f"Checkpoints are in {last_path(trainer).removesuffix('last.ckpt')}")
-        if isinstance(self.model, CausalModel) and trainer.global_step and not trainer.fast_dev_run:
+        if isinstance(self.model, CausalModel) and trainer.global_step and not self._options.trainer.fast_dev_run:
             tokens = 300 if self.model.tokenizer.kind in ("char", "byte") else 60
             print(f"Sample:\n{printable(self.model.generate(max_tokens=tokens, temperature=0.7))}")
 
@@ -142,6 +143,8 @@ class TrainingCLI(LightningCLI):
         sections = stored_sections(checkpoint)
         if self._command != "fit":
             sections.pop("trainer", None)
+            if not sections and not any(each.partition("=")[0] == "--data" for each in arguments):
+                raise DataError(f"{path} doesn't say what data it was trained on. Add --config, or --data.")
         elif "trainer" not in sections:
             raise DataError(f"{path} doesn't hold its whole config. Add --config with the run's config.yaml.")
         return [*as_config(**sections), *own_model, *arguments]

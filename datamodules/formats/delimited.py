@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import Any
 
 from ..errors import MAX_RECORD_CHARS, DataError
 from .reading import Reading
@@ -86,7 +87,7 @@ def _refuse_other_separator(file: File, opening: list[str], delimiter: str) -> N
     lines = [line[:100_000] for line in opening if line.strip()]
 
     def widths(separator: str) -> set[int]:
-        quoting = csv.QUOTE_MINIMAL if file.kind == "csv" else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if file.kind == "csv" else csv.QUOTE_NONE
         unbroken = (line.replace("\r", " ") for line in lines)
         return {len(cells) for cells in csv.reader(unbroken, delimiter=separator, quoting=quoting)}
 

@@ -18,6 +18,9 @@ _MAX_CODES = 8_000_000
 
 
 class PieceScanner(ABC):
+    _offsets: Array
+    _codes: Array
+
     def __init__(self) -> None:
         self._forget()
 
@@ -59,8 +62,8 @@ class PieceScanner(ABC):
 
     def _forget(self) -> None:
         self._rows: dict[bytes, int] = defaultdict(count().__next__)
-        self._offsets: Array = np.zeros(1, np.int32)
-        self._codes: Array = np.zeros(0, np.uint32)
+        self._offsets = np.zeros(1, np.int32)
+        self._codes = np.zeros(0, np.uint32)
 
 
 def _binary_array(offsets: Array, data: Array) -> Any:
