@@ -20,11 +20,14 @@ class Dropout(nn.Dropout):
 
 
 class Embedding(nn.Embedding):
-    """Weights small enough to serve as an output layer too, scaled up on the way in."""
+    """Weights small enough to serve as an output layer too. If `scaled`, they are enlarged on the way in."""
+
+    def __init__(self, vocab_size: int, width: int, *, scaled: bool = True) -> None:
+        super().__init__(vocab_size, width)
+        self.scale = width**0.5 if scaled else 1.0
 
     def reset_parameters(self) -> None:
         nn.init.normal_(self.weight, std=0.5 * self.embedding_dim**-0.5)
 
     def forward(self, input: Tensor) -> Tensor:
-        scaled: Tensor = super().forward(input) * self.embedding_dim**0.5
-        return scaled
+        return super().forward(input) * float(self.scale)

@@ -54,7 +54,8 @@ class LanguageModel(CausalModel):
             vocab_size=vocab_size, embedding_size=embedding_size, hidden_size=hidden_size, num_layers=num_layers
         )
         super().__init__(**options)
-        self.embedding, self.dropout = Embedding(vocab_size, embedding_size), Dropout(dropout)
+        # Serving as the output layer makes the weights grow. Enlarged as well, they would saturate the gates.
+        self.embedding, self.dropout = Embedding(vocab_size, embedding_size, scaled=not tie_weights), Dropout(dropout)
         between = dropout if num_layers > 1 else 0.0
         self.rnn = _CELLS[cell](embedding_size, hidden_size, num_layers, batch_first=True, dropout=between)
         self.carrier = StateCarrier()
