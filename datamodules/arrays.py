@@ -33,3 +33,19 @@ def run_offsets(values: Array) -> Array:
 def narrowest(count: int) -> np.dtype[Any]:
     """The smallest type that holds 0 to `count` - 1."""
     return np.dtype(np.uint8 if count <= 1 << 8 else np.uint16 if count <= 1 << 16 else np.uint32)
+
+
+def counts_of(codes: Array) -> Array:
+    """Like `np.bincount`. Bytes are counted in twos, which halves the work."""
+    if codes.dtype != np.uint8 or len(codes) < 1 << 18:
+        return np.bincount(codes)
+    twos = np.bincount(codes[: len(codes) & ~1].view(np.uint16), minlength=1 << 16).reshape(256, 256)
+    counts: Array = twos.sum(0) + twos.sum(1) + np.bincount(codes[len(codes) & ~1 :], minlength=256)
+    return counts
+
+
+def added(first: Array, second: Array) -> Array:
+    """The sum of two arrays of counts, made in the longer one."""
+    shorter, longer = sorted((first, second), key=len)
+    longer[: len(shorter)] += shorter
+    return longer

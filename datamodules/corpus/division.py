@@ -12,6 +12,8 @@ from ..errors import DataError
 from ..plans.order import key_of, permutation, scramble
 
 BLANK = 0  # the key of a record with nothing in it
+_LOWER_CASE = bytes(range(256)).lower()
+_WHITE_SPACE = bytes(code for code in range(128) if chr(code).isspace())
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,9 @@ def divide_records(lengths: Array, keys: Array, split: Split, name: str) -> Divi
 
 def keys_of_texts(records: list[str]) -> Array:
     """Keys that ignore case, white space and the form of accents, so that no tokenizer option changes the draw."""
-    bare = (unicodedata.normalize("NFKC", "".join(record.lower().split())).encode() for record in records)
-    return np.fromiter((zlib.crc32(text) + 1 if text else BLANK for text in bare), np.uint64, len(records))
+    plain = [text if text.isascii() else unicodedata.normalize("NFKC", text.strip()).lower() for text in records]
+    bare = [text.encode().translate(_LOWER_CASE, _WHITE_SPACE) for text in plain]
+    return np.array([zlib.crc32(text) + 1 if text else BLANK for text in bare], np.uint64)
 
 
 def keys_of_arrays(values: Array, lengths: Array) -> Array:

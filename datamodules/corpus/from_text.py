@@ -4,19 +4,20 @@ import codecs
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from ..arrays import Array, narrowest, offsets_of
+from ..arrays import Array, added, counts_of, narrowest, offsets_of
 from ..cache import Cache, EntryWriter
 from ..errors import DataError
 from ..formats.records import END_BYTE, START_BYTE, TextReader, framed
 from ..tokenizing.base import MARKS, Scanner, Tokenizer, translate
 from ..tokenizing.blocks import after_white_space, map_ahead, recut
 from ..tokenizing.subwords import SubwordTokenizer
-from ..tokenizing.symbols import ByteTokenizer, CharTokenizer, SymbolTokenizer
+from ..tokenizing.symbols import ByteTokenizer, CharScanner, CharTokenizer, SymbolTokenizer
 from ..tokenizing.words import WordTokenizer
 from .division import Division, divide_records, divide_running, keys_of_texts
 from .draft import Draft
@@ -150,27 +151,16 @@ def _fitted(recipe: Recipe, sides: list[_Side]) -> list[Tokenizer]:
     fitting, unfitted = recipe.fitting, _unfitted(recipe)
     if fitting.kind == "byte":
         return [unfitted] * len(sides)
-    whole_alphabet = fitting.kind == "char" and fitting.min_count == 1 and fitting.max_vocab is None
     tokenizers: list[Tokenizer] = []
     for group in _groups(recipe, sides):
-        counts = np.zeros(0, np.int64)
-        for side in group:
-            for found in map_ahead(
-                _counted, side.draft if whole_alphabet else side.division.training_tokens(side.draft)
-            ):
-                counts = np.pad(counts, (0, max(len(found) - len(counts), 0)))
-                counts[: len(found)] += found
-        tokenizers += [unfitted.fitted(group[0].scanner, counts, fitting.min_count, fitting.max_vocab)] * len(group)
+        scanner = group[0].scanner
+        if isinstance(scanner, CharScanner) and fitting.min_count == 1 and fitting.max_vocab is None:
+            counts = scanner.counts  # the whole file's alphabet
+        else:
+            blocks = (block for side in group for block in side.division.training_tokens(side.draft))
+            counts = reduce(added, map_ahead(counts_of, blocks))
+        tokenizers += [unfitted.fitted(scanner, counts, fitting.min_count, fitting.max_vocab)] * len(group)
     return tokenizers
-
-
-def _counted(codes: Array) -> Array:
-    if codes.dtype != np.uint8 or len(codes) < 1 << 18:
-        return np.bincount(codes)
-    # Counting bytes in twos halves the work.
-    twos = np.bincount(codes[: len(codes) & ~1].view(np.uint16), minlength=1 << 16).reshape(256, 256)
-    counts: Array = twos.sum(0) + twos.sum(1) + np.bincount(codes[len(codes) & ~1 :], minlength=256)
-    return counts
 
 
 def _trained_bpe(recipe: Recipe, reader: TextReader, writer: EntryWriter) -> list[Tokenizer]:

@@ -45,7 +45,7 @@ class Plan(ABC):
 
     @abstractmethod
     def targets(self, epoch: int, steps: Array) -> Array:
-        """The scored targets of each step, over all devices."""
+        """The scored targets of each of some consecutive steps, over all devices."""
 
     @abstractmethod
     def padding(self) -> float:

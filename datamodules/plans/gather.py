@@ -1,12 +1,12 @@
 """Copies ids out of a corpus, many rows or runs at a time."""
 
-from collections.abc import Iterator, Sequence
-from itertools import repeat
+from collections.abc import Iterator
+from itertools import pairwise, repeat
 
 import numpy as np
 from torch import Tensor, from_numpy
 
-from ..arrays import Array, places_in_runs
+from ..arrays import Array
 from ..batches import LMBatch
 
 # Small batches are made several at a time. This many int64 ids still fit a core's own cache.
@@ -34,22 +34,20 @@ class RowReader:
             return self._ids.take(starts[..., None] + np.arange(width), mode="clip")
 
 
-def copy_runs(outputs: Sequence[Array], at: Array, source: Array, starts: Array, lengths: Array) -> None:
-    """`outputs[n][at : at + length] = source[start + n : start + n + length]` for each run.
+def copy_runs(output: Array, at: Array, source: Array, starts: Array, lengths: Array) -> None:
+    """`output[at : at + length] = source[start : start + length]` for each run.
 
-    A run is moved in fixed blocks, the last of which overlaps the one before rather than the run's end.
+    A run is two overlapping blocks, of the largest power of two that fits it, and blocks of one size move together.
     """
-    longest = np.inf
-    for size in 32, 8, 1:
-        runs = np.flatnonzero((lengths >= size) & (lengths < longest))
-        longest = size
-        if len(runs):
-            counts = -(-lengths[runs] // size)
-            within = places_in_runs(counts) * size
-            within[np.cumsum(counts) - 1] = lengths[runs] - size
-            to, origin = np.repeat(at[runs], counts) + within, np.repeat(starts[runs], counts) + within
-            for shift, output in enumerate(outputs):
-                _windows(output, size)[to] = _windows(source[shift:], size)[origin]
+    powers = np.frexp(lengths)[1].astype(np.uint8)
+    order = np.argsort(powers, kind="stable")
+    at, starts, lengths = at.take(order), starts.take(order), lengths.take(order)
+    for power, (first, stop) in enumerate(pairwise(np.bincount(powers).cumsum().tolist())):
+        if first < stop:
+            size, runs = 1 << power, slice(first, stop)
+            blocks_out, blocks_in, rest = _windows(output, size), _windows(source, size), lengths[runs] - size
+            blocks_out[at[runs]] = blocks_in[starts[runs]]
+            blocks_out[at[runs] + rest] = blocks_in[starts[runs] + rest]
 
 
 def lm_batches(

@@ -4,12 +4,13 @@ Both are one tape: the lanes one after another, each `steps * seq_len` long. The
 are fixed. An epoch swaps sequences of equal length, and shuffles within lanes and among rows.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, offsets_of, places_in_runs, run_offsets
+from ..arrays import Array, offsets_of, places_in_runs
 from ..batches import UNSCORED, LMBatch
 from ..corpus.part import Corpus
 from .base import Dealing, Plan
@@ -27,6 +28,13 @@ class Tape(NamedTuple):
     begins: Array
     ends: Array
     targets_before: Array
+
+    def cut(self, edges: Array) -> tuple[Array, Array]:
+        """For windows between `edges` `[lanes, steps + 1]`: the piece at or after each edge, and each step's targets."""
+        piece = np.minimum(np.searchsorted(self.ends, edges, "right"), len(self.ends) - 1)
+        begins = self.begins[piece]
+        before = self.targets_before[piece] + np.clip(edges, begins, self.ends[piece]) - begins
+        return piece, np.diff(before.sum(0))
 
 
 class PackedPlan(Plan):
@@ -54,25 +62,19 @@ class PackedPlan(Plan):
             records, starts = np.repeat(records, counts), np.repeat(starts, counts) + np.maximum(passed - separator, 0)
             sizes = np.minimum(np.repeat(sizes, counts) - passed, seq_len)
         self._records, self._starts, self._sizes = records, starts, sizes
-        self._by_size = sorted_by(sizes, np.arange(len(sizes)))
+        self._by_size = sorted_by(sizes)
+        # A home is a lane, or with `whole` a row.
         self._homes = filled_rows(sizes, seq_len) if whole else balanced_lanes(sizes, self._lanes)
+        self._counts = np.bincount(self._homes, minlength=0 if whole else self._lanes)
+        self._loads = np.bincount(self._homes, sizes, len(self._counts)).astype(np.int64)
         if whole:
-            self._home_count = int(self._homes.max(initial=-1)) + 1
-            self.steps = self._home_count // self._lanes if dealing.drop_last else -(-self._home_count // self._lanes)
+            self.steps = len(self._loads) // self._lanes if dealing.drop_last else -(-len(self._loads) // self._lanes)
         else:
-            loads = np.bincount(self._homes, sizes, self._lanes).astype(np.int64)
-            self.steps = int(loads.min() // seq_len if dealing.drop_last else -(-loads.max() // seq_len))
+            self.steps = int(self._loads.min() // seq_len if dealing.drop_last else -(-self._loads.max() // seq_len))
         self._laid: tuple[object, Tape] | None = None
 
     def targets(self, epoch: int, steps: Array) -> Array:
-        tape, lefts = self._tape(epoch), self._lefts(steps, np.arange(self._lanes))
-
-        def before(places: Array) -> Array:
-            piece = np.minimum(np.searchsorted(tape.ends, places), len(tape.ends) - 1)
-            inside = np.clip(places, tape.begins[piece], tape.ends[piece]) - tape.begins[piece]
-            return np.asarray(tape.targets_before[piece] + inside)
-
-        return np.asarray((before(lefts + self._seq_len) - before(lefts)).sum(1))
+        return self._tape(epoch).cut(self._edges(steps))[1]
 
     def padding(self) -> float:
         return 1 - int(self._tape(0).targets_before[-1]) / max(self.steps * self._lanes * self._seq_len, 1)
@@ -82,16 +84,16 @@ class PackedPlan(Plan):
         return {**self._skipped, "targets in the tail (drop_last)": dropped}
 
     def batches(self, epoch: int, first: int, rank: int) -> Iterator[LMBatch]:
-        lanes = np.arange(self.dealing.rows_each * self.dealing.devices)[self.dealing.share(rank)]
-        step_size = len(lanes) * self._seq_len * max(int(np.prod(self._ids.shape[1:])), 1)
+        step_size = self.dealing.rows_each * self._seq_len * max(math.prod(self._ids.shape[1:]), 1)
         copied = max(_TOKENS_COPIED_AT_ONCE // step_size, 1)
         for begin in range(first, self.steps, copied):
             steps = np.arange(begin, min(begin + copied, self.steps))
-            yield from self._gathered(epoch, steps, lanes, max(SLAB_TOKENS // step_size, 1))
+            yield from self._gathered(epoch, steps, self.dealing.share(rank), max(SLAB_TOKENS // step_size, 1))
 
-    def _lefts(self, steps: Array, lanes: Array) -> Array:
-        """Where each window begins on the tape."""
-        return np.asarray((lanes * self.steps + steps[:, None]) * self._seq_len)
+    def _edges(self, steps: Array) -> Array:
+        """Where the windows of consecutive steps begin and end on the tape, for every lane, filler included."""
+        lanes = np.arange(self.dealing.rows_each * self.dealing.devices)[:, None]
+        return np.asarray((lanes * self.steps + np.append(steps, steps[-1] + 1)) * self._seq_len)
 
     def _tape(self, epoch: int) -> Tape:
         key = self.dealing.key(epoch, "pieces")
@@ -100,40 +102,53 @@ class PackedPlan(Plan):
         return self._laid[1]
 
     def _lay(self, epoch: int) -> Tape:
-        count = len(self._sizes)
-        occupants = np.empty(count, np.int64)
-        occupants[self._by_size] = sorted_by(self._sizes, permutation(count, self.dealing.key(epoch, "pieces")))
+        occupants = np.empty(len(self._sizes), np.int64)
+        occupants[self._by_size] = sorted_by(self._sizes, self.dealing.key(epoch, "pieces"))
+        homes, loads, counts, room = self._homes, self._loads, self._counts, self.steps * self._seq_len
         if self._whole:
-            rows = permutation(self._home_count, self.dealing.key(epoch, "rows"))[self._homes]
+            rows = permutation(len(loads), self.dealing.key(epoch, "rows"))
             steps, lanes = np.divmod(rows, self._lanes)
-            windows = np.where(steps < self.steps, lanes * self.steps + steps, -1)
-            slots = sorted_by(windows + 1, np.arange(count))
+            windows = np.where(steps < self.steps, lanes * self.steps + steps, len(loads) + self._lanes)
+            order = sorted_by(windows)[: self.steps * self._lanes]
+            homes, loads, counts, origins = windows[homes], loads[order], counts[order], windows[order] * self._seq_len
         else:
-            windows = self._homes * self.steps
-            slots = sorted_by(self._homes, permutation(count, self.dealing.key(epoch, "lanes")))
-        pieces, windows = occupants[slots], windows[slots]
-        offsets, homes = offsets_of(self._sizes[pieces]), run_offsets(windows)
-        origins = np.repeat(offsets[homes[:-1]], np.diff(homes))
-        begins = offsets[:-1] - origins + self._blanks[pieces]
-        ends = np.minimum(offsets[1:] - origins, self.steps * self._seq_len)
-        kept = (ends > begins) & (windows >= 0)
-        begins, ends = (begins + windows * self._seq_len)[kept], (ends + windows * self._seq_len)[kept]
-        return Tape(pieces[kept], begins, ends, offsets_of(ends - begins))
+            origins = np.arange(self._lanes) * room
+        pieces = occupants.take(sorted_by(homes, None if self._whole else self.dealing.key(epoch, "lanes")))
+        pieces = pieces[: counts.sum()]
+        sizes = self._sizes.take(pieces)
+        ends = np.repeat(origins - offsets_of(loads)[:-1], counts)
+        ends += sizes.cumsum()
+        if self._blanks.any():
+            sizes -= self._blanks.take(pieces)
+        begins = ends - sizes
+        if loads.max(initial=0) > room:  # drop_last cuts the lanes short
+            ends = np.minimum(ends, np.repeat(origins + room, counts))
+            pieces, begins, ends = (values[ends > begins] for values in (pieces, begins, ends))
+            sizes = ends - begins
+        return Tape(pieces, begins, ends, offsets_of(sizes))
 
-    def _gathered(self, epoch: int, steps: Array, lanes: Array, at_once: int) -> Iterator[LMBatch]:
-        tape, lefts, width = self._tape(epoch), self._lefts(steps, lanes).ravel(), self._seq_len
-        firsts = np.searchsorted(tape.ends, lefts, "right")
-        counts = np.searchsorted(tape.begins, lefts + width) - firsts
-        window = np.repeat(np.arange(len(lefts)), counts)
-        laid = firsts[window] + places_in_runs(counts)
-        begins = tape.begins[laid] - lefts[window]
-        at = window * width + np.maximum(begins, 0)
-        lengths = window * width + np.minimum(tape.ends[laid] - lefts[window], width) - at
-        pieces = tape.pieces[laid]
+    def _gathered(self, epoch: int, steps: Array, lanes: slice, at_once: int) -> Iterator[LMBatch]:
+        tape, edges, width = self._tape(epoch), self._edges(steps), self._seq_len
+        at_edges, totals = tape.cut(edges)
+        shape, vectors = (len(steps), self.dealing.rows_each, width), self._ids.dtype.kind == "f"
+        size = math.prod(shape)
 
-        size, shape, vectors = len(lefts) * width, (len(steps), len(lanes), width), self._ids.dtype.kind == "f"
+        # A run is the part of a piece that lies in one window. A window's last run may be empty.
+        counts = np.diff(at_edges[lanes]).T.ravel() + 1
+        laid = np.repeat(at_edges[lanes, :-1].T.ravel() - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
+        lefts, pieces = np.repeat(edges[lanes, :-1].T.ravel(), counts), tape.pieces.take(laid)
+        begins = tape.begins.take(laid) - lefts
+        at = np.clip(begins, 0, width)
+        lengths = np.clip(tape.ends.take(laid) - lefts, at, width) - at
+        starts = self._starts.take(pieces) + (at - begins)
+        at += np.repeat(np.arange(0, size, width), counts)
+        real = np.flatnonzero(lengths)
+        pieces, begins, at, lengths, starts = (values.take(real) for values in (pieces, begins, at, lengths, starts))
+
         inputs, targets = np.empty((2, size, *self._ids.shape[1:]), self._ids.dtype)
-        copy_runs((inputs, targets), at, self._ids, self._starts[pieces] - np.minimum(begins, 0), lengths)
+        copy_runs(targets, at, self._ids[1:], starts, lengths)
+        inputs[1:] = targets[:-1]
+        inputs[at] = self._ids[starts]
         reset = np.zeros(size, bool)
         reset[at[begins >= 0]] = True
         gap_starts = np.append(0, at + lengths)
@@ -147,9 +162,8 @@ class PackedPlan(Plan):
             index = np.full(shape, -1)
             index.reshape(-1)[_places(at, lengths)] = np.repeat(self._records[pieces], lengths)
 
-        totals = self.targets(epoch, steps).tolist()
         inputs, targets = (values.reshape(*shape, *self._ids.shape[1:]) for values in (inputs, targets))
-        step_starts = np.arange(0, len(steps) + at_once, at_once) * len(lanes) * width
+        step_starts = np.arange(0, len(steps) + at_once, at_once) * shape[1] * width
         gap_cuts = np.searchsorted(gaps, step_starts).tolist()
         for number, offset in enumerate(range(0, len(steps), at_once)):
             slab = slice(offset, offset + at_once)
@@ -159,9 +173,10 @@ class PackedPlan(Plan):
                 if gap_cuts[number] < gap_cuts[number + 1]:
                     wide_targets.put(gaps[gap_cuts[number] : gap_cuts[number + 1]] - step_starts[number], UNSCORED)
             extras = (None if values is None else values[slab] for values in (scored, index))
-            yield from lm_batches(wide_inputs, wide_targets, reset.reshape(shape)[slab], totals[slab], *extras)
+            yield from lm_batches(wide_inputs, wide_targets, reset.reshape(shape)[slab], totals[slab].tolist(), *extras)
 
 
 def _places(starts: Array, lengths: Array) -> Array:
     """Every place in the given runs."""
-    return np.asarray(np.repeat(starts, lengths) + places_in_runs(lengths))
+    runs = np.flatnonzero(lengths)
+    return np.asarray(np.repeat(starts[runs], lengths[runs]) + places_in_runs(lengths[runs]))

@@ -13,7 +13,7 @@ _PLACED_SINGLY = 1 << 13
 
 def balanced_lanes(sizes: Array, lanes: int) -> Array:
     """The longest go one by one to the emptiest lane. Any others then fill all lanes to one level."""
-    longest_first = sorted_by(sizes.max(initial=0) - sizes, np.arange(len(sizes)))
+    longest_first = sorted_by(sizes.max(initial=0) - sizes)
     lane_of = np.empty(len(sizes), np.int64)
     long, short = np.split(longest_first, [max(_PLACED_SINGLY, 4 * lanes)])
     heap = [(0, lane) for lane in range(lanes)]
@@ -34,7 +34,7 @@ def balanced_lanes(sizes: Array, lanes: int) -> Array:
 
 def filled_rows(sizes: Array, width: int) -> Array:
     """First-fit decreasing, worked on the histogram: each way of filling a row is used as often as it can be."""
-    by_size = sorted_by(sizes, np.arange(len(sizes)))
+    by_size = sorted_by(sizes)
     values, firsts, counts = np.unique(sizes[by_size], return_index=True, return_counts=True)
     left = values.tolist()
     remaining, cursor = dict(zip(left, counts.tolist(), strict=True)), dict(zip(left, firsts.tolist(), strict=True))

@@ -152,7 +152,7 @@ class SortedPlan(PairPlan):
     ) -> None:
         super().__init__(pairs, dealing, skipped, with_references=with_references)
         self._kinds = np.unique(kinds, return_inverse=True)[1]
-        order = sorted_by(self._kinds, np.arange(len(pairs)))
+        order = sorted_by(self._kinds)
         longest = np.maximum(pairs.source_lengths, pairs.target_lengths)[order]
         sizes, full = [], []
         for start, stop in pairwise(run_offsets(bins[order]).tolist()):
@@ -179,11 +179,13 @@ class SortedPlan(PairPlan):
         return sizes[::-1]
 
     def _group(self, epoch: int) -> Groups:
-        pairs = permutation(len(self._pairs), self.dealing.key(epoch, "pairs"))
+        key = self.dealing.key(epoch, "pairs")
         if self.dealing.drop_last:
-            pairs = sorted_by(self._dropped_by, pairs)[self._kept]
-        order = permutation(self.steps, self.dealing.key(epoch, "batches"))
-        return Groups(sorted_by(self._kinds, pairs), self._offsets, order)
+            kept = sorted_by(self._dropped_by, key)[self._kept]
+            pairs = kept[sorted_by(self._kinds[kept])]
+        else:
+            pairs = sorted_by(self._kinds, key)
+        return Groups(pairs, self._offsets, permutation(self.steps, self.dealing.key(epoch, "batches")))
 
     def _rows(self, groups: Groups, step: int, rank: int) -> Array:
         return groups.members(groups.order[step])[rank :: self.dealing.devices]

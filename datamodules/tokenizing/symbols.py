@@ -3,18 +3,18 @@
 import sys
 import unicodedata
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, added, counts_of
 from ..errors import DataError
 from ..formats.records import END, END_BYTE, START, START_BYTE, marked_bytes
 from .base import MARKS, Scanner, Tokenizer
-from .blocks import after_white_space, recut
+from .blocks import after_white_space, map_ahead, recut
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -67,17 +67,51 @@ class SymbolTokenizer(Tokenizer):
         return replace(self, symbols=[*self.symbols, spelling])
 
 
-class _UnitScanner:
-    """Codes are code points, or bytes."""
+class _ByteScanner:
+    marks = (START_BYTE, END_BYTE)
 
-    def __init__(self, clean: Callable[[str], str], to_codes: Callable[[str], Array], marks: tuple[int, int]) -> None:
-        self._clean, self._to_codes, self.marks = clean, to_codes, marks
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._clean = tokenizer.clean
 
     def scan(self, blocks: Iterable[str], name: str) -> Iterator[Array]:
-        return map(self._to_codes, map(self._clean, recut(blocks, _between_characters, name)))
+        texts = map(self._clean, recut(blocks, _between_characters, name))
+        return (np.frombuffer(marked_bytes(text), np.uint8) for text in texts)
+
+
+class CharScanner:
+    """Codes are code points. `counts` has how often each has been seen."""
+
+    marks = (ord(START), ord(END))
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self.counts = np.zeros(0, np.int64)
+
+    def scan(self, blocks: Iterable[str], name: str) -> Iterator[Array]:
+        for codes, counts in map_ahead(self._counted, recut(blocks, _between_characters, name)):
+            self.counts = added(self.counts, counts)
+            yield codes
 
     def spell(self, codes: list[int]) -> list[str]:
         return list(map(chr, codes))
+
+    def _counted(self, text: str) -> tuple[Array, Array]:
+        if self._tokenizer.normalize == "NFC" and not self._tokenizer.lowercase:
+            # Most text is composed already, which its alphabet shows far sooner than normalising it would.
+            counts = counts_of(codes := _code_points(text))
+            alphabet = "".join(self.spell(np.flatnonzero(counts).tolist()))
+            if unicodedata.is_normalized("NFC", alphabet) and not any(map(_joins_backwards, alphabet)):
+                return codes, counts
+        return (codes := _code_points(self._tokenizer.clean(text))), counts_of(codes)
+
+
+def _joins_backwards(character: str) -> bool:
+    """Whether NFC may join it to the character before: marks, Hangul's later jamo, and Kirat Rai's vowels."""
+    return (
+        unicodedata.category(character)[0] == "M"
+        or "\u1160" <= character <= "\u11ff"
+        or "\U00016d67" <= character <= "\U00016d68"
+    )
 
 
 def _between_characters(block: str) -> int:
@@ -85,8 +119,7 @@ def _between_characters(block: str) -> int:
     if cut := after_white_space(block):
         return cut
     for place in range(len(block) - 1, max(len(block) - 1000, 0), -1):
-        joins_backwards = unicodedata.category(block[place])[0] == "M" or "\u1160" <= block[place] <= "\u11ff"
-        if not joins_backwards and "Σ" not in block[place - 1 : place + 1]:
+        if not _joins_backwards(block[place]) and "Σ" not in block[place - 1 : place + 1]:
             return place
     return 0
 
@@ -116,7 +149,7 @@ class CharTokenizer(_UnitTokenizer):
         return self._look_up(self.clean(text))
 
     def scanner(self, *, running: bool) -> Scanner:
-        return _UnitScanner(self.clean, _code_points, (ord(START), ord(END)))
+        return CharScanner(self)
 
     def _code_count(self) -> int:
         return sys.maxunicode + 1
@@ -144,9 +177,7 @@ class ByteTokenizer(_UnitTokenizer):
         return self._look_up(self.clean(text).encode().decode("latin-1"))
 
     def scanner(self, *, running: bool) -> Scanner:
-        return _UnitScanner(
-            self.clean, lambda text: np.frombuffer(marked_bytes(text), np.uint8), (START_BYTE, END_BYTE)
-        )
+        return _ByteScanner(self)
 
     @cached_property
     def byte_lengths(self) -> Array:
