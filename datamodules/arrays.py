@@ -37,7 +37,7 @@ def narrowest(count: int) -> np.dtype[Any]:
 
 def counts_of(codes: Array) -> Array:
     """Like `np.bincount`. Bytes are counted in twos, which halves the work."""
-    if codes.dtype != np.uint8 or len(codes) < 1 << 18:
+    if codes.dtype != np.uint8 or len(codes) < 1 << 17:
         return np.bincount(codes)
     twos = np.bincount(codes[: len(codes) & ~1].view(np.uint16), minlength=1 << 16).reshape(256, 256)
     counts: Array = twos.sum(0) + twos.sum(1) + np.bincount(codes[len(codes) & ~1 :], minlength=256)

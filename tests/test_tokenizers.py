@@ -24,6 +24,7 @@ def messy_text(seed, length=3000):
 @pytest.fixture
 def tiny_blocks(monkeypatch):
     monkeypatch.setattr(sources, "BLOCK_BYTES", 37)
+    monkeypatch.setattr("seqfeed.datamodules.tokenizing.pieces.GROUP_BYTES", 100)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -15,7 +15,8 @@ from ..cache import Cache, EntryWriter
 from ..errors import DataError
 from ..formats.records import END_BYTE, START_BYTE, TextReader, framed
 from ..tokenizing.base import MARKS, Scanner, Tokenizer, translate
-from ..tokenizing.blocks import after_white_space, map_ahead, recut
+from ..tokenizing.blocks import after_white_space, grouped, map_ahead, recut
+from ..tokenizing.pieces import GROUP_BYTES
 from ..tokenizing.subwords import SubwordTokenizer
 from ..tokenizing.symbols import ByteTokenizer, CharScanner, CharTokenizer, SymbolTokenizer
 from ..tokenizing.words import WordTokenizer
@@ -81,13 +82,16 @@ def _scan(
             divisions = [_divide_text(recipe, drafts[0], tokenizers[0], documents)]
         else:
             keys = [np.zeros(0, np.uint64)]
-            for columns in _record_blocks(recipe, reader):
-                if not recipe.split.is_trivial:
-                    keys.append(keys_of_texts(columns[0]))
-                if references:
-                    write_references(writer, columns[1])
-                for records, scanner, draft in zip(columns, scanners, drafts, strict=True):
-                    codes = np.concatenate(list(scanner.scan(_shown([framed(records)], bar), recipe.name)))
+            # Enough at once to keep two of a scanner's threads busy.
+            for group in grouped(_record_blocks(recipe, reader), _size_of, 2 * GROUP_BYTES):
+                for columns in group:
+                    if not recipe.split.is_trivial:
+                        keys.append(keys_of_texts(columns[0]))
+                    if references:
+                        write_references(writer, columns[1])
+                for side, (scanner, draft) in enumerate(zip(scanners, drafts, strict=True)):
+                    texts = _shown((framed(columns[side]) for columns in group), bar)
+                    codes = np.concatenate(list(scanner.scan(texts, recipe.name)))
                     draft.append(codes, np.diff(np.flatnonzero(codes == scanner.marks[1]), prepend=-1))
             _refuse_empty(recipe, drafts[0])
             shares = divide_records(drafts[0].lengths, np.concatenate(keys), recipe.split, recipe.name).shares
@@ -99,6 +103,10 @@ def _record_blocks(recipe: Recipe, reader: TextReader) -> Iterator[list[list[str
     if recipe.sides == 2:
         return reader.pairs(recipe.sources)
     return ([records] for source in recipe.every_source for records in reader.records(source))
+
+
+def _size_of(columns: list[list[str]]) -> int:
+    return max(sum(map(len, records)) + 8 * len(records) for records in columns)
 
 
 def _shown(blocks: Iterable[str], bar: Any) -> Iterator[str]:

@@ -46,7 +46,7 @@ def preview(cells: Iterable[object]) -> str:
 def _rows(file: File, lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[Row]:
     if file.kind != "csv":  # quotation marks are text
         for number, line in enumerate(lines, skipped + 1):
-            if line.replace(delimiter, "").strip():
+            if (line if delimiter == "\t" else line.replace(delimiter, "")).strip():
                 yield number, line.split(delimiter)
         return
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))

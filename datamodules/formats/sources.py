@@ -16,7 +16,7 @@ from ..errors import DataError, MissingFileError, printable, redact
 from . import remote
 from .memory import InMemory
 
-BLOCK_BYTES = 1 << 21
+BLOCK_BYTES = 1 << 18  # small enough to stay in a core's own cache
 TABLE_KINDS = ("tsv", "csv", "jsonl", "parquet", "rows", "dataset")
 ID_KINDS = ("npy", "bin", "torch7", "hdf5", "arrays")
 _KINDS = {

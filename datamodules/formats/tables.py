@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from ..cache import Cache
@@ -18,18 +19,25 @@ Columns = list[list[str]]
 
 def column_blocks(source: Source, reading: Reading, count: int, cache: Cache) -> Iterator[Columns]:
     """`count` columns of a table, without its empty rows."""
+    rows: Iterable[Sequence[Any]]
     if isinstance(source, InMemory):
-        rows = _arrow_rows(source, arrow_tables(source.data), reading, count) if source.kind == "dataset" else None
-        yield from _blocks(source, rows or _listed_rows(source, reading, count))
+        dataset = source.kind == "dataset"
+        rows = (
+            _arrow_rows(source, arrow_tables(source.data), reading, count)
+            if dataset
+            else _listed_rows(source, reading, count)
+        )
     elif source.kind == "parquet":
-        yield from _blocks(source, _arrow_rows(source, _parquet_tables(source, reading, cache), reading, count))
+        rows = _arrow_rows(source, _parquet_tables(source, reading, cache), reading, count)
     elif source.kind == "jsonl":
-        yield from _blocks(source, _json_rows(source, reading, count))
+        rows = _json_rows(source, reading, count)
     else:
-        header, width, cells = read_delimited(source, reading)
-        if width:
-            chosen = _choose(source, header, width, reading, count)
-            yield from _blocks(source, ([row[column] for column in chosen] for row in cells))
+        header, width, rows = read_delimited(source, reading)
+        if not width:
+            return iter(())
+        if (chosen := _choose(source, header, width, reading, count)) != list(range(width)):
+            rows = map(itemgetter(*chosen) if count > 1 else itemgetter(slice(chosen[0], chosen[0] + 1)), rows)
+    return _blocks(source, rows, count)
 
 
 def _choose(source: Source, names: Sequence[str] | None, width: int, reading: Reading, count: int) -> list[int]:
@@ -52,19 +60,21 @@ def _choose(source: Source, names: Sequence[str] | None, width: int, reading: Re
     return chosen
 
 
-def _blocks(source: Source, rows: Iterable[Sequence[Any]]) -> Iterator[Columns]:
-    block: list[Sequence[str]] = []
+def _blocks(source: Source, rows: Iterable[Sequence[Any]], count: int) -> Iterator[Columns]:
+    cells: list[str] = []  # flat, because the garbage collector would keep looking through a list for each row
     size = 0
     for number, row in enumerate(rows, 1):
-        cells = [cell if type(cell) is str else _as_text(source, cell, number) for cell in row]
-        if (length := max(map(len, cells))) > MAX_RECORD_CHARS:
-            raise too_long(source.name, f"row {number:,}", "Break it into several rows.")
-        block.append(cells)
-        if (size := size + length + 16) > BLOCK_BYTES:
-            yield list(map(list, zip(*block, strict=True)))
-            block, size = [], 0
-    if block:
-        yield list(map(list, zip(*block, strict=True)))
+        for cell in row:
+            text = cell if type(cell) is str else _as_text(source, cell, number)
+            cells.append(text)
+            size += len(text) + 8
+        if size > BLOCK_BYTES:
+            if max(map(len, cells[-count:])) > MAX_RECORD_CHARS:
+                raise too_long(source.name, f"row {number:,}", "Break it into several rows.")
+            yield [cells[column::count] for column in range(count)]
+            cells, size = [], 0
+    if cells:
+        yield [cells[column::count] for column in range(count)]
 
 
 def _as_text(source: Source, cell: object, number: int) -> str:
@@ -118,6 +128,10 @@ def _json_rows(file: File, reading: Reading, count: int) -> Iterator[list[Any]]:
             raise DataError(
                 f"{file.name}, line {number:,}, is not JSON Lines ({error}). Write one object on each line."
             ) from None
+        row = list(map(fields.get, keys))
+        if row and all(row) and str(row[0]).strip():  # as nearly all are
+            yield row
+            continue
         if _is_empty(fields.values()):
             continue
         if not keys:
@@ -134,6 +148,8 @@ def _flattened(record: object) -> dict[str, Any]:
     """The fields of a JSON value, with those of an inner object named `outer.inner`, as in Parquet."""
     if not isinstance(record, dict):
         return {str(place): cell for place, cell in enumerate(record if isinstance(record, list) else [record])}
+    if dict not in map(type, record.values()):
+        return record
     fields = {}
     for name, value in record.items():
         if isinstance(value, dict):

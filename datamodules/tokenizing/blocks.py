@@ -30,6 +30,19 @@ def recut(blocks: Iterable[str], last_cut: Callable[[str], int], name: str) -> I
         yield "".join(held)
 
 
+def grouped(items: Iterable[T], size_of: Callable[[T], int], least: int) -> Iterator[list[T]]:
+    """Consecutive items, in groups that each but the last have a total size of `least` or more."""
+    group: list[T] = []
+    size = 0
+    for item in items:
+        group.append(item)
+        if (size := size + size_of(item)) >= least:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
 def after_white_space(block: str) -> int:
     return max(map(block.rfind, " \n\t")) + 1
 

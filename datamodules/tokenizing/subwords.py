@@ -28,6 +28,7 @@ _AT_MARKS = re.compile(f"([{START}{END}])")
 _WORD_END = re.compile(r"(?<=\S)[ \n]")
 _PART_CHARS = 1 << 15
 _PARTS_AT_ONCE = 16
+_PIECES_AT_ONCE = 500
 _CONTEXT_CHARS = 200
 
 
@@ -114,6 +115,17 @@ class SubwordTokenizer(Tokenizer):
         encoded = iter(self._backend.encode_batch_fast(plain, add_special_tokens=False))
         return [marks.get(text) or next(encoded).ids for text in texts]
 
+    def encode_pieces(self, pieces: list[str]) -> tuple[Array, Array]:
+        """Each piece's ids end to end, and how many each has. Many go in one sequence, as if they were its words."""
+        words = list(map(self.clean, pieces))
+        groups = [words[start : start + _PIECES_AT_ONCE] for start in range(0, len(words), _PIECES_AT_ONCE)]
+        encoded = self._backend.encode_batch(groups, is_pretokenized=True, add_special_tokens=False)
+        counts = [
+            np.bincount(np.array(each.word_ids, int), minlength=len(group))
+            for each, group in zip(encoded, groups, strict=True)
+        ]
+        return np.fromiter(chain.from_iterable(each.ids for each in encoded), np.uint32), np.concatenate(counts)
+
     def spell(self, token: int) -> str:
         return str(self._backend.id_to_token(token) or "")
 
@@ -169,7 +181,6 @@ class _ByteLevelScanner(PieceScanner):
     """A piece is a word with the white space before it."""
 
     def __init__(self, tokenizer: SubwordTokenizer) -> None:
-        super().__init__()
         self._tokenizer = tokenizer
         self.marks = (tokenizer.vocab_size, tokenizer.vocab_size + 1)
 
@@ -184,8 +195,16 @@ class _ByteLevelScanner(PieceScanner):
         return np.sort(np.concatenate([spaces[~after_space], marks, marks + 1]), kind="stable")
 
     def _encode(self, pieces: list[bytes], name: str) -> tuple[Array, Array]:
-        encoded = self._tokenizer.encode_marked(list(map(marked_text, pieces)))
-        return np.fromiter(chain.from_iterable(encoded), np.uint32), np.cumsum(list(map(len, encoded)))
+        texts = list(map(marked_text, pieces))
+        marks = sorted(
+            (texts.index(mark), code) for mark, code in zip((START, END), self.marks, strict=True) if mark in texts
+        )
+        for place, _ in marks:
+            texts[place] = ""
+        codes, counts = self._tokenizer.encode_pieces(texts)
+        for place, code in marks:
+            codes, counts[place] = np.insert(codes, counts[:place].sum(), code), 1
+        return codes, counts.cumsum()
 
 
 class _WholeTextScanner:

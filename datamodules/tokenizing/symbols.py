@@ -4,6 +4,7 @@ import sys
 import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -37,9 +38,11 @@ class SymbolTokenizer(Tokenizer):
         frequent = counts >= min_count
         frequent[[code for code in scanner.marks if code < len(counts)]] = False
         codes = np.flatnonzero(frequent)
-        found = dict(zip(scanner.spell(codes.tolist()), counts[codes].tolist(), strict=True))
-        found.pop(MARKS["unk"], None)
-        ranked = sorted(sorted(found), key=found.__getitem__, reverse=True)
+        found = scanner.spell(codes.tolist())
+        order = np.array(sorted(range(len(found)), key=found.__getitem__), int)
+        ranked = list(map(found.__getitem__, order[np.argsort(-counts[codes[order]], kind="stable")].tolist()))
+        with suppress(ValueError):
+            ranked.remove(MARKS["unk"])
         if max_vocab is not None and max_vocab <= len(self.symbols):
             raise DataError(
                 f"`max_vocab` counts the {len(self.symbols)} marks too, so {max_vocab} is too few. Raise it."
@@ -48,8 +51,12 @@ class SymbolTokenizer(Tokenizer):
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        marks = set(self.marks.values())
-        return {symbol: token for token, symbol in enumerate(self.symbols) if token not in marks}
+        words: list[Any] = list(self.symbols)
+        for token in self.marks.values():
+            words[token] = None
+        ids = dict(zip(words, range(len(words)), strict=True))
+        ids.pop(None, None)
+        return ids
 
     def _look_up(self, symbols: Sequence[str]) -> list[int]:
         if self.unk_id is None and (strange := set(symbols) - self._ids.keys()):

@@ -25,7 +25,6 @@ class _WordScanner(PieceScanner):
     marks = (1, 2)
 
     def __init__(self, clean: Callable[[str], str], running: bool) -> None:
-        super().__init__()
         self._clean = clean
         self._line_end = b"\xff" if running else b" "
         self.words: dict[str, int] = defaultdict(count(3).__next__, {marked_text(_NEXT_PIECE): 0, START: 1, END: 2})
