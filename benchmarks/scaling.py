@@ -54,10 +54,9 @@ def billion_tokens(folder: Path) -> None:
     with path.open("wb") as file:
         for _ in range(100):
             draw.integers(50_000, size=10**7, dtype=np.uint16).tofile(file)
-    for _ in range(2):  # the second finds the file old enough to note its hash
-        _run(_PRELUDE + f"ChunkDataModule({str(path)!r}, dtype='uint16', split=(1, 0, 0)).summary()")
     print("\nAn epoch of a billion tokens, on a warm cache", flush=True)
     for cls in "ChunkDataModule", "StreamDataModule":
+        _run(_PRELUDE + f"{cls}({str(path)!r}, dtype='uint16', split=(1, 0, 0)).summary()")
         _run(_PRELUDE + _ITERATE.format(cls=cls, path=path))
 
 

@@ -4,5 +4,9 @@ model:
   class_path: seqfeed.models.Seq2Seq
 data:
   class_path: seqfeed.datamodules.HDF5DataModule
-  init_args: {train: "corpus:made-up-hdf5"}
-trainer: {max_epochs: 3, precision: bf16-mixed, gradient_clip_val: 1.0}
+  init_args:
+    train: corpus:made-up-hdf5
+trainer:
+  max_epochs: 3
+  precision: bf16-mixed # float32 on a CPU without it
+  gradient_clip_val: 1.0

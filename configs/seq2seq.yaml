@@ -3,5 +3,10 @@ model:
   class_path: seqfeed.models.Seq2Seq
 data:
   class_path: seqfeed.datamodules.ParallelDataModule
-  init_args: {train: "corpus:made-up-pairs", batch_size: 64}
-trainer: {max_epochs: 5, precision: bf16-mixed, gradient_clip_val: 1.0}
+  init_args:
+    train: corpus:made-up-pairs
+    batch_size: 64
+trainer:
+  max_epochs: 5
+  precision: bf16-mixed # float32 on a CPU without it
+  gradient_clip_val: 1.0

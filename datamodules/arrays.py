@@ -12,7 +12,7 @@ def offsets_of(lengths: ArrayLike) -> Array:
     """Where each run starts, followed by where the last one ends."""
     lengths = np.asarray(lengths)
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
 
 

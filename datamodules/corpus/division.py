@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, offsets_of
+from ..arrays import Array, offsets_of, run_offsets
 from ..errors import DataError
 from ..plans.order import key_of, permutation, scramble
 
@@ -77,11 +77,13 @@ def divide_records(lengths: Array, keys: Array, split: Split, name: str) -> Divi
     if not split.is_trivial:
         drawn = keys != BLANK
         draws = scramble(keys[drawn], key_of("split", split.seed))
-        _, groups, counts = np.unique(draws, return_inverse=True, return_counts=True)
-        _sizes(len(counts), split, 1, name)
-        cuts = np.searchsorted(np.cumsum(counts) - counts / 2, np.cumsum(_sizes(len(draws), split, 1, name))[:2])
-        sizes = _with_minimum(np.diff([0, *cuts, len(counts)]), split, 1)
-        shares[drawn] = np.repeat(np.arange(3, dtype=np.uint8), sizes)[groups]
+        in_order = np.sort(draws)
+        groups = run_offsets(in_order)
+        _sizes(len(groups) - 1, split, 1, name)
+        # A group goes to the share that holds its middle.
+        cuts = np.searchsorted(groups[:-1] + groups[1:], 2 * np.cumsum(_sizes(len(draws), split, 1, name))[:2])
+        cuts = groups[_with_minimum(np.diff([0, *cuts, len(groups) - 1]), split, 1).cumsum()]
+        shares[drawn] = sum((draws >= in_order[cut]).view(np.uint8) for cut in cuts if cut < len(draws))
     return Division(offsets_of(lengths), shares)
 
 
@@ -89,14 +91,14 @@ def keys_of_texts(records: list[str]) -> Array:
     """Keys that ignore case, white space and the form of accents, so that no tokenizer option changes the draw."""
     plain = [text if text.isascii() else unicodedata.normalize("NFKC", text.strip()).lower() for text in records]
     bare = [text.encode().translate(_LOWER_CASE, _WHITE_SPACE) for text in plain]
-    return np.array([zlib.crc32(text) + 1 if text else BLANK for text in bare], np.uint64)
+    return np.array([zlib.crc32(text) or 1 if text else BLANK for text in bare], np.uint32)
 
 
 def keys_of_arrays(values: Array, lengths: Array) -> Array:
     offsets = offsets_of(lengths).tolist()
     records = (values[offsets[n] : offsets[n + 1]] for n in range(len(lengths)))
     return np.fromiter(
-        (zlib.crc32(record.tobytes()) + 1 if len(record) > 1 else BLANK for record in records), np.uint64
+        (zlib.crc32(record.tobytes()) or 1 if len(record) > 1 else BLANK for record in records), np.uint32
     )
 
 

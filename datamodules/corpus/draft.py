@@ -17,7 +17,7 @@ class Draft:
     def __init__(self, folder: Path) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (closed on leaving the context)
         self._blocks: list[tuple[np.dtype[Any], tuple[int, ...]]] = []
-        self._lengths: list[Array] = [np.zeros(0, np.int64)]
+        self._lengths: list[Array] = [np.zeros(0, np.uint8)]
         self.size = 0
 
     def __enter__(self) -> Self:
@@ -28,7 +28,7 @@ class Draft:
 
     def append(self, codes: Array, lengths: Array | None = None) -> None:
         if lengths is not None:
-            self._lengths.append(lengths)
+            self._lengths.append(lengths.astype(np.min_scalar_type(lengths.max(initial=0))))
         if not len(codes):
             return
         if self._blocks and codes.shape[1:] != self._blocks[0][1][1:]:

@@ -27,7 +27,7 @@ def build_from_ids(recipe: Recipe, cache: Cache, writer: EntryWriter) -> dict[st
         return _in_place(recipe, mapped(source, recipe.reading, cache), writer)
     with ExitStack() as stack:
         drafts = [stack.enter_context(Draft(writer.folder)) for _ in range(recipe.sides)]
-        keys, id_count = [np.zeros(0, np.uint64)], 0
+        keys, id_count = [np.zeros(0, np.uint32)], 0
         for name, blocks in _pairs(recipe, cache) if recipe.layout == "pairs" else _singles(recipe, cache):
             for side, (block, draft) in enumerate(zip(blocks, drafts, strict=False)):
                 values = block.values

@@ -81,7 +81,7 @@ def _scan(
                     drafts[0].append(codes)
             divisions = [_divide_text(recipe, drafts[0], tokenizers[0], documents)]
         else:
-            keys = [np.zeros(0, np.uint64)]
+            keys = [np.zeros(0, np.uint32)]
             # Enough at once to keep two of a scanner's threads busy.
             for group in grouped(_record_blocks(recipe, reader), _size_of, 2 * GROUP_BYTES):
                 for columns in group:

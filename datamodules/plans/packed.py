@@ -6,6 +6,7 @@ are fixed. An epoch swaps sequences of equal length, and shuffles within lanes a
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +63,7 @@ class PackedPlan(Plan):
             records, starts = np.repeat(records, counts), np.repeat(starts, counts) + np.maximum(passed - separator, 0)
             sizes = np.minimum(np.repeat(sizes, counts) - passed, seq_len)
         self._records, self._starts, self._sizes = records, starts, sizes
-        self._by_size = sorted_by(sizes)
+        self._available = int(sizes.sum() - self._blanks.sum())
         # A home is a lane, or with `whole` a row.
         self._homes = filled_rows(sizes, seq_len) if whole else balanced_lanes(sizes, self._lanes)
         self._counts = np.bincount(self._homes, minlength=0 if whole else self._lanes)
@@ -77,10 +78,10 @@ class PackedPlan(Plan):
         return self._tape(epoch).cut(self._edges(steps))[1]
 
     def padding(self) -> float:
-        return 1 - int(self._tape(0).targets_before[-1]) / max(self.steps * self._lanes * self._seq_len, 1)
+        return 1 - self._served() / max(self.steps * self._lanes * self._seq_len, 1)
 
     def left_out(self) -> dict[str, int]:
-        dropped = int(self._sizes.sum() - self._blanks.sum() - self._tape(0).targets_before[-1])
+        dropped = self._available - self._served()
         return {**self._skipped, "targets in the tail (drop_last)": dropped}
 
     def batches(self, epoch: int, first: int, rank: int) -> Iterator[LMBatch]:
@@ -89,6 +90,13 @@ class PackedPlan(Plan):
         for begin in range(first, self.steps, copied):
             steps = np.arange(begin, min(begin + copied, self.steps))
             yield from self._gathered(epoch, steps, self.dealing.share(rank), max(SLAB_TOKENS // step_size, 1))
+
+    @cached_property
+    def _by_size(self) -> Array:
+        return sorted_by(self._sizes)
+
+    def _served(self) -> int:
+        return int(self._tape(0).targets_before[-1]) if self.dealing.drop_last else self._available
 
     def _edges(self, steps: Array) -> Array:
         """Where the windows of consecutive steps begin and end on the tape, for every lane, filler included."""

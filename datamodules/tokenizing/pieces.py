@@ -35,11 +35,14 @@ class PieceScanner(ABC):
         """The pieces' codes end to end, and where each piece's codes end."""
 
     def scan(self, blocks: Iterable[str], name: str) -> Iterator[Array]:
+        import pyarrow as pa
+
         groups = grouped(map(marked_bytes, recut(blocks, self._last_cut, name)), len, GROUP_BYTES)
         for pieces in map_ahead(self._distinct_pieces, groups):
             encoded = self._look_up(pieces.dictionary, name).take(pieces.indices)
             _, offsets, codes = encoded.buffers()
             yield np.frombuffer(codes, np.uint32, np.frombuffer(offsets, np.int32)[len(encoded)] // 4)
+        pa.default_memory_pool().release_unused()
 
     def _distinct_pieces(self, blocks: list[bytes]) -> Any:
         data = np.frombuffer(b"".join(blocks), np.uint8)
@@ -58,7 +61,7 @@ class PieceScanner(ABC):
         numbered = pa.concat_arrays([self._known, pieces]).dictionary_encode()  # in order of first appearance
         self._known = numbered.dictionary
         if len(self._known) > known:
-            codes, ends = self._encode(self._known[known:].to_numpy(zero_copy_only=False).tolist(), name)
+            codes, ends = self._encode(self._known[known:].to_pylist(), name)
             self._offsets = np.concatenate([self._offsets, self._offsets[-1] + 4 * ends], dtype=np.int32)
             self._codes = np.concatenate([self._codes, codes], dtype=np.uint32)
         return _binary_array(self._offsets, self._codes).take(numbered.indices[known:])
