@@ -53,6 +53,8 @@ def draw_layout(axes: Any, batches: list[Any]) -> None:
     axes.imshow(
         np.hstack(grids), cmap=ListedColormap(_COLOURS), vmin=-0.5, vmax=4.5, aspect="auto", interpolation="none"
     )
+    if height <= 16:
+        axes.hlines(np.arange(height) + 0.5, *axes.get_xlim(), color=_COLOURS[_GAP], linewidth=1)
     widths = np.array([grid.shape[1] for grid in grids])
     axes.set_xticks(widths.cumsum() - (widths + gap + 1) / 2, [f"batch {step}" for step in range(len(grids))])
     names = (
