@@ -1,5 +1,5 @@
 # An attention RNN on seq2seq-attn's stored batches. The built-in task is made up.
-# For your own file, add --data.vocab '{source: demo.src.dict, target: demo.targ.dict}'.
+# For your own file, add --data.vocab.source demo.src.dict --data.vocab.target demo.targ.dict.
 model:
   class_path: seqfeed.models.Seq2Seq
 data:

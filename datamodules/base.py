@@ -305,7 +305,8 @@ class TextDataModule(LightningDataModule, ABC):
         self._announced = True
 
     def _evaluation_loader(self, split: str) -> Any:
-        self.part(split)
+        if not self.plan(split).steps:
+            raise DataError(f"{self.part(split).name} has nothing to score: it is blank, or a single token. Add text.")
         if self._running_trainer() is not None:
             self._announce(split)
         return self._handed_out(Loader(self, split))

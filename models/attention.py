@@ -94,7 +94,7 @@ class Transformer(nn.Module):
     ) -> Tensor:
         """Causal unless there is a `mask`. With a `cache` that isn't empty, `hidden` is one further step."""
         first, device = cache.length if cache else 0, hidden.device
-        rates = _LONGEST_WAVE ** -(torch.arange(0, self._head_width, 2, device=device) / self._head_width)
+        rates = _LONGEST_WAVE ** -(torch.arange(0, self._head_width, 2, device=device).float() / self._head_width)
         angles = torch.arange(first, first + hidden.shape[1], device=device)[:, None] * rates
         # Queries and keys turn; values don't.
         angles = torch.stack([angles, angles, torch.zeros_like(angles)], 1)[:, :, None]

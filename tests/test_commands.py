@@ -20,7 +20,9 @@ SMALL = ["--model.hidden_size=16", "--trainer.enable_progress_bar=false", "--tra
 CHARS = ["--config=char_rnn", "--data.train=train.txt", "--data.batch_size=4", *SMALL]
 PAIRS = [
     "--config=seq2seq",
-    "--data.train={source: train.txt, target: train.target.txt}",
+    "--data.train.source=train.txt",
+    "--data.train.target",
+    "train.target.txt",
     "--trainer.max_epochs=1",
     *SMALL,
 ]
@@ -172,6 +174,9 @@ def test_inspect_shows_resets_and_padding_but_no_control_characters(run):
         (["fit", "--config=char_rnn", "--model.cell=gated"], "`cell` must be one of"),
         (["fit", "--config=char_rnn", "--data.batchsize=3"], "batchsize"),
         (["fit", "--config=char_rnn", "--data=ParallelDataModule"], "CharRNN can't read"),
+        (["fit", "--config=char_rnn", "--model.dropout=2"], "dropout probability"),
+        (["fit", "--config=char_rnn", "--trainer.max_steps=-5"], "max_steps"),
+        (["fit", "--config=char_rnn", "--model.lr=-1"], "learning rate"),
         (["fit", "--config=char_rn"], "There is no config char_rn"),
         (["test", "--ckpt_path=train.txt"], "train.txt can't be read as a checkpoint"),
         (["generate", "--ckpt_path=missing.ckpt"], "missing.ckpt"),

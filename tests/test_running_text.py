@@ -114,6 +114,11 @@ def test_too_little_text_says_what_to_change(content, message):
         ChunkDataModule("a.txt").train_dataloader()
 
 
+def test_a_validation_file_with_no_target_is_refused():
+    with pytest.raises(DataError, match=r"v.txt has nothing to score"):
+        ChunkDataModule(["abc"], val=write("v.txt", "a")).val_dataloader()
+
+
 @needs_shared
 def test_wikitext_has_its_published_counts(monkeypatch):
     monkeypatch.setenv("SEQFEED_CORPORA", str(CORPORA))

@@ -54,6 +54,13 @@ def test_bfloat16_trains_like_float32(kind, transformer):
     assert runs[0].losses == pytest.approx(runs[1].losses, abs=0.05) and runs[0].losses != runs[1].losses
 
 
+@pytest.mark.parametrize("precision", ["bf16-true", "64-true"])
+def test_a_transformer_trains_in_other_types(precision):
+    assert fitted("whole", True, max_steps=1, precision=precision).losses == pytest.approx(
+        fitted("whole", True, max_steps=1).losses, abs=0.2
+    )
+
+
 def test_the_loaders_follow_the_tuner():
     data, run = data_of("chunk"), Recorder()
     model, trainer = model_for(data), trainer_with(run, max_epochs=1)

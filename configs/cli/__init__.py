@@ -4,6 +4,7 @@ import argparse
 import gc
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -21,6 +22,7 @@ COMMANDS = {
     "inspect": ("examining", "Show the first batches as text, and draw their layout."),
     "cache": ("caching", "List the cache's entries, or remove them."),
 }
+_CHECKING_OPTIONS = ("lightning.", "torch.optim.", "torch.nn.modules.", "torchmetrics.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -28,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command = _parser().parse_args(arguments[:1]).command
     os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")  # they are about how Lightning calls it
     gc.disable()  # importing torch and Lightning makes a million objects, and no garbage
-    from seqfeed.datamodules.errors import DataError, printable, redact
+    from seqfeed.datamodules.errors import printable, redact
 
     module = import_module(f".{COMMANDS[command][0]}", __name__)
     gc.freeze()
@@ -38,14 +40,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
-        if not (mistake := _first_of_kind(error, (DataError, OSError))):
+        if not (mistake := _mistake_behind(error)):
             raise
-        sys.exit(f"error: {printable(redact(str(mistake)))}")
+        sys.exit(f"error: {printable(redact(str(mistake).strip()))}")
 
 
-def _first_of_kind(error: BaseException | None, kinds: tuple[type[Exception], ...]) -> BaseException | None:
-    """The argument parser wraps what a constructor raises."""
-    while error is not None and not isinstance(error, kinds):
+def _mistake_behind(error: BaseException | None) -> BaseException | None:
+    """What the user can put right, if anything. The argument parser wraps what a constructor raises."""
+    from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+    from seqfeed.datamodules import DataError
+
+    while error is not None and not isinstance(error, DataError | OSError | MisconfigurationException):
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if isinstance(error, ValueError) and modules and modules[-1].startswith(_CHECKING_OPTIONS):
+            break
         error = error.__cause__
     return error
 

@@ -20,6 +20,7 @@ from . import COMMANDS
 
 CONFIG_KEY = "seqfeed_config"
 CONFIG_FLAGS = ("--config", "-c")
+_ONE_SIDE = re.compile(r"(--data\.[\w.]+)\.(source|target)")
 _ABOUT_THE_PARSER = re.compile(
     r"Does not validate against.*|Subtypes:.*|Errors:|- Expected a <class 'NoneType'>|Given value.*"
 )
@@ -39,18 +40,27 @@ def parser_for(command: str) -> Parser:
     return Parser(prog=f"{Path(sys.argv[0]).name} {command}", description=COMMANDS[command][1])
 
 
-def with_located_configs(arguments: list[str]) -> list[str]:
-    """Also parts `--config=x` and `--ckpt_path=x` in two."""
-    parted = [
-        part
-        for argument in arguments
-        for part in (argument.split("=", 1) if argument.startswith(("--config=", "--ckpt_path=")) else [argument])
-    ]
+def spelled_out(arguments: list[str]) -> list[str]:
+    """With shipped configs as paths, and `--data.train.source` joined to its target."""
+    parts = iter([part for each in arguments for part in (each.split("=", 1) if _is_ours(each) else [each])])
+    parted: list[str] = []
+    sides: dict[str, dict[str, str]] = {}
+    for part in parts:
+        if side := _ONE_SIDE.fullmatch(part):
+            sides.setdefault(side[1], {})[side[2]] = next(parts, "")
+        else:
+            parted.append(part)
+    parted += [f"{option}={json.dumps(files, ensure_ascii=False)}" for option, files in sides.items()]
     for place in value_places(parted, *CONFIG_FLAGS):
         config = parted[place] = located(parted[place])
         if config != "-" and ":" not in config and not Path(config).exists():
             raise DataError(f"There is no config {config}. Name a YAML file, or one of {', '.join(shipped())}.")
     return parted
+
+
+def _is_ours(argument: str) -> bool:
+    flag = argument.partition("=")[0]
+    return flag in ("--config", "--ckpt_path") or bool(_ONE_SIDE.fullmatch(flag))
 
 
 def value_places(arguments: list[str], *flags: str) -> list[int]:

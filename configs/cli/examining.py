@@ -8,7 +8,7 @@ from seqfeed.datamodules import LMBatch, PairBatch, TextDataModule, Tokenizer
 from seqfeed.datamodules.errors import printable
 from seqfeed.datamodules.loader import Loader
 
-from .arguments import parser_for, with_located_configs
+from .arguments import parser_for, spelled_out
 from .picture import draw
 
 _TRAINING_SECTIONS = ("model", "trainer", "seed_everything", "optimizer", "lr_scheduler", "ckpt_path", "weights_only")
@@ -28,7 +28,7 @@ def run(command: str, arguments: list[str]) -> None:
         parser.add_argument("--batches", type=int, default=2, help="How many batches to show.")
         parser.add_argument("--rows", type=int, default=8, help="How many rows of each.")
         parser.add_argument("--picture", default="inspect.png", help="Where the picture goes; empty for none.")
-    options = parser.parse_args(with_located_configs(arguments))
+    options = parser.parse_args(spelled_out(arguments))
     for section in _TRAINING_SECTIONS:
         options[section] = None
     data = parser.instantiate_classes(options).data

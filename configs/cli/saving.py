@@ -52,11 +52,8 @@ class LastCheckpoint(Checkpoint):
             self._save(trainer)
 
     def _save(self, trainer: Trainer) -> None:
-        self._saved_step, path = trainer.global_step, last_path(trainer)
+        self._saved_step = trainer.global_step
+        path = f"{getattr(trainer.checkpoint_callback, 'dirpath', '')}/last.ckpt"
         trainer.save_checkpoint(f"{path}.partial", weights_only=False)
         if trainer.is_global_zero:  # a kill while writing leaves the one before
             get_filesystem(path).mv(f"{path}.partial", path)
-
-
-def last_path(trainer: Trainer) -> str:
-    return f"{getattr(trainer.checkpoint_callbacks[0], 'dirpath', '')}/last.ckpt"

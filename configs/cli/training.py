@@ -19,8 +19,8 @@ from seqfeed.models.language import CausalModel
 from seqfeed.models.loading import described_model
 
 from . import machine
-from .arguments import CONFIG_FLAGS, Parser, as_config, is_plain, stored_sections, value_places, with_located_configs
-from .saving import LastCheckpoint, SaveConfig, last_path
+from .arguments import CONFIG_FLAGS, Parser, as_config, is_plain, spelled_out, stored_sections, value_places
+from .saving import LastCheckpoint, SaveConfig
 
 _SIZES = ("vocab_size", "source_vocab_size", "target_vocab_size")
 _NEEDLESS_WARNINGS = (
@@ -36,7 +36,7 @@ _NEEDLESS_WARNINGS = (
 
 def run(command: str, arguments: list[str]) -> None:
     warnings.filterwarnings("ignore", module="lightning", message=f".*({'|'.join(_NEEDLESS_WARNINGS)})")
-    TrainingCLI(command, with_located_configs(arguments))
+    TrainingCLI(command, spelled_out(arguments))
 
 
 class TrainingCLI(LightningCLI):
@@ -112,8 +112,8 @@ class TrainingCLI(LightningCLI):
             return
         scores = {name: score for name, score in trainer.callback_metrics.items() if name.startswith("val_")}
         print("  ".join(f"{name} {float(score):.4f}" for name, score in scores.items()))
-        if any(isinstance(callback, LastCheckpoint) for callback in trainer.checkpoint_callbacks):
-            print(f"Checkpoints are in {last_path(trainer).removesuffix('last.ckpt')}")
+        if folder := getattr(trainer.checkpoint_callback, "dirpath", None):
+            print(f"Checkpoints are in {folder}")
         if isinstance(self.model, CausalModel) and trainer.global_step and not self._options.trainer.fast_dev_run:
             tokens = 300 if self.model.tokenizer.kind in ("char", "byte") else 60
             print(f"Sample:\n{printable(self.model.generate(max_tokens=tokens, temperature=0.7))}")

@@ -90,6 +90,8 @@ def open_part(entry: Entry, recipe: Recipe, share: int, cache: Cache) -> Part:
         "tokens": sum(int(corpus.lengths(records).sum()) - framed * len(records) for corpus in corpora),
         "unknown": sum(side["unknown"][share] for side in sides),
     }
+    if counts["tokens"]:  # a stretch from the middle of one document has no end mark to count
+        counts["records"] = max(counts["records"], 1)
     references = stored_batches = None
     if "references" in entry.files:
         lengths = _map(entry, "reference_lengths", np.int64)

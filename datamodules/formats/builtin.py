@@ -21,7 +21,8 @@ _HDF5_ROWS = 32
 def _python_docs(_: Cache) -> Texts:
     from pydoc_data.topics import topics
 
-    return Texts(line for topic in sorted(topics) for line in topics[topic].split("\n"))
+    lines = (" ".join(line.split()) for topic in sorted(topics) for line in topics[topic].split("\n"))
+    return Texts(line for line in lines if not line.startswith(("|", "+", "**", "==", "--")))  # tables and rules
 
 
 def _numbers() -> list[list[int]]:

@@ -31,7 +31,7 @@ class Tape(NamedTuple):
     targets_before: Array
 
     def cut(self, edges: Array) -> tuple[Array, Array]:
-        """For windows between `edges` `[lanes, steps + 1]`: the piece at or after each edge, and each step's targets."""
+        """For windows' `edges` `[lanes, steps + 1]`: the piece at or after each edge, and each step's targets."""
         piece = np.minimum(np.searchsorted(self.ends, edges, "right"), len(self.ends) - 1)
         begins = self.begins[piece]
         before = self.targets_before[piece] + np.clip(edges, begins, self.ends[piece]) - begins
