@@ -17,6 +17,7 @@ lint: .venv/has-test
 	"$(CURDIR)/$(BIN)/mypy" --config-file seqfeed/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" \
 		--explicit-package-bases seqfeed/train.py seqfeed/datamodules seqfeed/models seqfeed/configs seqfeed/benchmarks
 
+bench: export SEQFEED_CORPORA ?= $(abspath $(wildcard ../shared/corpora))
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(JOBS)
 

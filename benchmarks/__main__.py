@@ -7,6 +7,8 @@ import tempfile
 import warnings
 from pathlib import Path
 
+from seqfeed.datamodules.cache import Cache
+
 from . import delivering, modelling, preparing, quality, scaling
 
 JOBS = {
@@ -29,6 +31,7 @@ parser = argparse.ArgumentParser(description="Times seqfeed and its alternatives
 parser.add_argument("jobs", nargs="*", help=f"Any of {', '.join(JOBS | LONG_JOBS)}. By default all but the last.")
 logging.disable(logging.WARNING)
 warnings.simplefilter("ignore")
+os.environ["SEQFEED_CORPORA"] = os.environ.get("SEQFEED_CORPORA") or str(Cache().root / "corpora")
 for name in parser.parse_args().jobs or JOBS:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SEQFEED_CACHE"] = f"{folder}/cache"

@@ -97,7 +97,7 @@ class PairBatch(Batch):
     """Each row's record number in its file, or -1 for a filler row."""
     total_targets: int
     references: list[str] | None = None
-    """In evaluation, each row's target as the file has it; for files of ids, as decoded."""
+    """In evaluation, each row's target text, normalised as the tokenizer does it; for files of ids, as decoded."""
     weight: float = 1.0
 
     @property

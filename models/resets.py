@@ -32,7 +32,7 @@ def _as_segments(rnn: nn.RNNBase, inputs: Tensor, reset: Tensor, state: State | 
     lengths = starts.diff(append=torch.tensor([begins.numel()]))
     places = starts[:, None] + torch.arange(int(lengths.max()))
     packed = pack_padded_sequence(places, lengths, batch_first=True, enforce_sorted=False)
-    packed = packed.to(inputs.device, None, non_blocking=True)
+    packed = packed.to(inputs.device, non_blocking=True)  # type: ignore[arg-type]
     firsts, lasts = torch.stack([counts.cumsum(0) - counts, counts.cumsum(0) - 1]).to(inputs.device, non_blocking=True)
     state = state and tuple(s.new_zeros(len(s), len(starts), s.shape[2]).index_copy(1, firsts, s) for s in state)
     outputs, state = run_rnn(rnn, packed._replace(data=inputs.flatten(0, 1).index_select(0, packed.data)), state)

@@ -75,6 +75,11 @@ def test_references_are_the_true_text():
     assert batch.references == ["x Unseen"] and data.target_tokenizer.decode(batch.targets[0]) == "x <unk>\n"
 
 
+def test_references_are_normalised_and_lower_cased_like_the_targets():
+    (batch,) = ParallelDataModule([("a", "b")], val=[("a", "Cafe\u0301")], lowercase=True).val_dataloader()
+    assert batch.references == ["caf\xe9"]
+
+
 def test_equal_sources_stay_in_one_split():
     data = ParallelDataModule([(f"s{n % 100}", f"t{n}") for n in range(300)], tokenizer="char")
     assert not set(texts_of(data)) & set(texts_of(data, "val") + texts_of(data, "test"))

@@ -47,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _mistake_behind(error: BaseException | None) -> BaseException | None:
     """What the user can put right, if anything. The argument parser wraps what a constructor raises."""
-    from lightning.pytorch.utilities.exceptions import MisconfigurationException
+    from lightning.fabric.utilities.exceptions import MisconfigurationException
 
     from seqfeed.datamodules import DataError
 

@@ -53,7 +53,7 @@ class Pairs:
         np.putmask(targets, beyond, UNSCORED)
         records, references = self.records[pairs], None
         if with_references and self._part.references:
-            references = self._part.references.texts(records)
+            references = list(map(self._tokenizer.clean, self._part.references.texts(records)))
         elif with_references:
             references = [self._tokenizer.decode(row).rstrip("\n") for row in targets]
         return PairBatch(
