@@ -138,6 +138,23 @@ def test_a_checkpoint_cannot_name_code_to_run(run, quoted):
     assert not Path("ran").exists()
 
 
+@pytest.mark.parametrize(
+    "option",
+    [{"logger": "theirs.Logger"}, {"plugins": ["theirs.Plugin"]}, {"logger.class_path": "theirs.Logger"}],
+    ids=str,
+)
+def test_a_checkpoint_cannot_name_a_module_to_import(run, option, monkeypatch, tmp_path):
+    run("fit", *CHARS, "--trainer.max_epochs=1")
+    write("theirs.py", "open('ran', 'w').close()\nraise ImportError")
+    monkeypatch.syspath_prepend(tmp_path)
+    content = torch.load(LAST)
+    content["seqfeed_config"]["trainer"] |= option
+    torch.save(content, LAST)
+    with pytest.raises(SystemExit) as stop:
+        run("fit", "--ckpt_path", LAST)
+    assert not Path("ran").exists() and "Add --config" in str(stop.value)
+
+
 def test_prepare_fills_the_cache_and_cache_removes_only_its_own(run):
     assert "vocab size: 14" in run("prepare", *CHARS[:2])
     run("prepare", "--data=PackedDataModule", "--data.train=val.txt")

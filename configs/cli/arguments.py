@@ -79,8 +79,17 @@ def stored_sections(checkpoint: dict[str, Any]) -> dict[str, Any]:
     if data.get("class_path") in ours and is_plain(data.get("init_args")):
         sections["data"] = {"class_path": data["class_path"], "init_args": data["init_args"]}
     if "trainer" in stored and is_plain(stored["trainer"]) and not stored["trainer"].get("callbacks"):
-        sections["trainer"] = stored["trainer"]
+        settings = (value for name, value in stored["trainer"].items() if name != "default_root_dir")
+        if all(map(_names_no_module, settings)):
+            sections["trainer"] = stored["trainer"]
     return sections
+
+
+def _names_no_module(value: Any) -> bool:
+    """Where the Trainer takes an object, the parser imports a dotted string too."""
+    if isinstance(value, list | tuple):
+        return all(map(_names_no_module, value))
+    return not isinstance(value, str) or bool(re.fullmatch(r"[\w:,-]*", value))
 
 
 def is_plain(value: Any) -> bool:
@@ -90,7 +99,9 @@ def is_plain(value: Any) -> bool:
             parsed = yaml.safe_load(value)
             return not isinstance(parsed, dict | list) or is_plain(parsed)
     if isinstance(value, dict):
-        return "class_path" not in value and all(map(is_plain, value.values()))
+        return all(str(key).isidentifier() and key != "class_path" for key in value) and all(
+            map(is_plain, value.values())
+        )
     return not isinstance(value, list | tuple) or all(map(is_plain, value))
 
 
