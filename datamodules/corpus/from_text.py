@@ -181,9 +181,8 @@ def _trained_bpe(recipe: Recipe, reader: TextReader, writer: EntryWriter) -> lis
         )
         for group in _groups(recipe, sides):
             texts = (text for side in group for text in _training_texts(side, recipe.name))
-            tokenizers += [SubwordTokenizer.trained(texts, fitting.min_count, fitting.max_vocab, **options)] * len(
-                group
-            )
+            trained = SubwordTokenizer.trained(texts, fitting.min_count, fitting.max_vocab, **options)
+            tokenizers += [trained] * len(group)
     return tokenizers
 
 

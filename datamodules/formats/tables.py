@@ -20,13 +20,10 @@ Columns = list[list[str]]
 def column_blocks(source: Source, reading: Reading, count: int, cache: Cache) -> Iterator[Columns]:
     """`count` columns of a table, without its empty rows."""
     rows: Iterable[Sequence[Any]]
-    if isinstance(source, InMemory):
-        dataset = source.kind == "dataset"
-        rows = (
-            _arrow_rows(source, arrow_tables(source.data), reading, count)
-            if dataset
-            else _listed_rows(source, reading, count)
-        )
+    if isinstance(source, InMemory) and source.kind == "dataset":
+        rows = _arrow_rows(source, arrow_tables(source.data), reading, count)
+    elif isinstance(source, InMemory):
+        rows = _listed_rows(source, reading, count)
     elif source.kind == "parquet":
         rows = _arrow_rows(source, _parquet_tables(source, reading, cache), reading, count)
     elif source.kind == "jsonl":

@@ -182,4 +182,4 @@ def translate(codes: Array, table: Array) -> Array:
     """`table[codes]`, by the fastest way for their types."""
     if codes.dtype == table.dtype == np.uint8:
         return np.frombuffer(codes.tobytes().translate(table[:256].tobytes().ljust(256)), np.uint8)
-    return table.take(codes, mode="wrap")  # which skips the check of bounds
+    return table.take(codes)
