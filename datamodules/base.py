@@ -20,6 +20,7 @@ from .formats.reading import Reading, integer_type, unescaped
 from .loader import Loader, StandaloneLoader, TrainingLoader
 from .plans.base import Dealing, Plan
 from .position import STATE_FORMAT, Position, check_format
+from .ranks import from_every_rank
 from .resuming import PositionTracker
 from .summary import SPLITS, Summary, describe
 from .tokenizing.base import Tokenizer
@@ -283,8 +284,7 @@ class TextDataModule(LightningDataModule, ABC):
         }
         held["vocabulary"] = [tokenizer.fingerprint for tokenizer in self.tokenizers]
         held["batch options"] = self.current_run if "train" in splits else self.eval_batch_size
-        everyones: list[Any] = [None] * distributed.get_world_size()
-        distributed.all_gather_object(everyones, held)
+        everyones = from_every_rank(held)
         for rank, theirs in enumerate(everyones):
             if different := [name for name in everyones[0] | theirs if everyones[0].get(name) != theirs.get(name)]:
                 raise DataError(

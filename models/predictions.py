@@ -9,8 +9,7 @@ import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from seqfeed.datamodules.errors import printable
-
-from .ranks import from_every_rank
+from seqfeed.datamodules.ranks import from_every_rank
 
 
 class PredictionWriter(Callback):

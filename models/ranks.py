@@ -1,20 +1,9 @@
-"""Exchanges between processes."""
+"""Averages gradients over ranks."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
-
-T = TypeVar("T")
-
-
-def from_every_rank(value: T) -> list[T]:
-    """Every rank's value, in rank order. Every rank must call this."""
-    if not (distributed.is_available() and distributed.is_initialized()):
-        return [value]
-    values: list[Any] = [None] * distributed.get_world_size()
-    distributed.all_gather_object(values, value)
-    return values
 
 
 def mean_in_float64(group: Any, bucket: distributed.GradBucket) -> torch.futures.Future[Tensor]:  # type: ignore[name-defined]

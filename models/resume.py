@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from seqfeed.datamodules.position import STATE_FORMAT, check_format
+from seqfeed.datamodules.ranks import from_every_rank
 
-from .ranks import from_every_rank, mean_in_float64
+from .ranks import mean_in_float64
 from .state import StateCarrier
 
 _KEY = "seqfeed_resume"

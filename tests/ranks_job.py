@@ -10,8 +10,8 @@ from lightning.fabric import Fabric
 from support import KINDS, Recorder, Saver, data_of, epoch_of, model_for, sentences, trainer_with
 
 from seqfeed.datamodules import DataError, ParallelDataModule
+from seqfeed.datamodules.ranks import from_every_rank
 from seqfeed.models import PredictionWriter
-from seqfeed.models.ranks import from_every_rank
 
 TOTAL_BATCH = 6
 LEVEL = {"max_epochs": 2, "limit_val_batches": 0}
