@@ -4,9 +4,11 @@ The files in stored/ are never regenerated: a new format adds its own.
 """
 
 import json
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
+import recordings
 from support import KINDS, Recorder, data_of, epoch_of, trainer_with, write_corpus
 
 from seqfeed.datamodules.cache import digest_of
@@ -14,6 +16,24 @@ from seqfeed.models import load_model
 
 STORED = Path(__file__).parent / "stored"
 EXPECTED = json.loads((STORED / "format1.json").read_text())
+RUNS = [
+    json.loads(line) for path in sorted(STORED.glob("format*-runs.jsonl")) for line in path.read_text().splitlines()
+]
+
+
+@pytest.fixture(scope="module")
+def recorded_files(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("recorded")):
+        recordings.write_files()
+    return folder
+
+
+@pytest.mark.parametrize("run", RUNS, ids=[f"format {run['state']['seqfeed_format']}, {run['case']}" for run in RUNS])
+def test_a_recorded_state_is_followed_by_the_recorded_batches(run, recorded_files, monkeypatch):
+    monkeypatch.chdir(recorded_files)
+    data = recordings.last_rank_of(run["case"])
+    data.load_state_dict(run["state"])
+    assert recordings.what_follows(data) == run["batches"]
 
 
 def divided(kind):
