@@ -7,7 +7,7 @@ demo: .venv/has-seqfeed
 	$(BIN)/python train.py fit --config configs/char_rnn.yaml
 
 test: .venv/has-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 # mypy can't see that this folder installs as seqfeed, so it looks through a link of that name.
 lint: .venv/has-test
@@ -15,7 +15,7 @@ lint: .venv/has-test
 	$(BIN)/ruff format --check .
 	scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && ln -s "$(CURDIR)" "$$scratch/seqfeed" && cd "$$scratch" && \
 	"$(CURDIR)/$(BIN)/mypy" --config-file seqfeed/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" \
-		--explicit-package-bases seqfeed/train.py seqfeed/datamodules seqfeed/models seqfeed/configs seqfeed/benchmarks
+		--explicit-package-bases seqfeed/train.py seqfeed/datamodules seqfeed/models seqfeed/cli seqfeed/benchmarks
 
 bench: export SEQFEED_CORPORA ?= $(abspath $(wildcard ../shared/corpora))
 bench: .venv/has-bench

@@ -7,7 +7,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from seqfeed.datamodules.cache import Cache
+from seqfeed.datamodules.basics.cache import Cache
 
 from . import delivering, modelling, preparing, quality, scaling
 

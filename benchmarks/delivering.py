@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset
 
 from seqfeed import datamodules
-from seqfeed.datamodules.arrays import Array
+from seqfeed.datamodules.basics.arrays import Array
 from seqfeed.datamodules.formats.builtin import stored_as_hdf5
 
 from . import texts

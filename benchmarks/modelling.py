@@ -11,7 +11,7 @@ from lightning.pytorch.profilers import SimpleProfiler
 from torch.nn.utils.rnn import pad_sequence
 
 from seqfeed import models
-from seqfeed.configs.cli import machine
+from seqfeed.cli import machine
 from seqfeed.datamodules import (
     UNSCORED,
     ChunkDataModule,

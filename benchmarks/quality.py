@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from seqfeed.configs import shipped
+from seqfeed.cli.configs import shipped
 
 
 def tuned_configs(folder: Path) -> None:

@@ -6,7 +6,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from seqfeed.datamodules.cache import Cache
+from seqfeed.datamodules.basics.cache import Cache
 from seqfeed.datamodules.formats import named
 
 _TO_CYRILLIC = str.maketrans(string.ascii_letters, "".join(map(chr, [*range(0x430, 0x44A), *range(0x410, 0x42A)])))

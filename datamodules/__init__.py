@@ -1,15 +1,15 @@
 """Text DataModules for PyTorch Lightning."""
 
 from .base import TextDataModule
-from .batches import UNSCORED, LMBatch, PairBatch
+from .basics.errors import DataError
 from .binned import BinnedDataModule
 from .chunk import ChunkDataModule
-from .errors import DataError
-from .formats import torch7
-from .formats.sources import Texts
+from .formats.lua import torch7
+from .formats.memory import Texts
 from .hdf5 import HDF5DataModule
 from .packed import PackedDataModule
 from .parallel import ParallelDataModule
+from .serving.batches import UNSCORED, LMBatch, PairBatch
 from .stream import StreamDataModule
 from .tokenizing.base import Tokenizer
 from .tokenizing.stored import load_tokenizer

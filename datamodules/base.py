@@ -3,33 +3,31 @@
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from lightning.pytorch import LightningDataModule, Trainer
 from torch import distributed
 
-from .cache import Cache
+from .basics.cache import Cache
+from .basics.errors import DataError, check_count
 from .corpus.division import Split, checked_fractions
+from .corpus.layouts import Layout
 from .corpus.part import Part
-from .corpus.recipe import Fitting, Layout
-from .corpus.splits import FITTED_KINDS, Splits
-from .errors import DataError, check_choice, check_count
+from .corpus.splits import Splits
 from .formats.reading import Reading, integer_type, unescaped
-from .loader import Loader, StandaloneLoader, TrainingLoader
-from .plans.base import Dealing, Plan
-from .position import STATE_FORMAT, Position, check_format
-from .ranks import from_every_rank
-from .resuming import PositionTracker
-from .summary import SPLITS, Summary, describe
+from .plans.base import Batching
+from .serving.base import Request, Server
+from .serving.dealing import Placement
+from .serving.summary import SPLITS, Summary, describe
 from .tokenizing.base import Tokenizer
+from .tokenizing.options import Tokenizing
 from .tokenizing.stored import tokenizer_from_state
-
-
-class Placement(NamedTuple):
-    rank: int
-    devices: int
+from .training.loaders import Loader, StandaloneLoader, TrainingLoader
+from .training.position import STATE_FORMAT, Position, check_format
+from .training.ranks import from_every_rank
+from .training.resuming import PositionTracker
 
 
 class TextDataModule(LightningDataModule, ABC):
@@ -107,51 +105,47 @@ class TextDataModule(LightningDataModule, ABC):
         super().__init__()
         if train is None and val is None and test is None and predict is None:
             raise DataError("No data was given. Pass `train`, such as train='input.txt'.")
-        check_count(min_count=min_count, max_vocab=max_vocab, eval_batch_size=eval_batch_size)
+        check_count(eval_batch_size=eval_batch_size)
         check_count(0, seed=seed, split_seed=split_seed)
-        check_choice("normalize", normalize, (True, False, None, "NFC", "NFD", "NFKC", "NFKD"))
-        kind = os.fspath(tokenizer or self.default_tokenizer)
-        if not (kind in FITTED_KINDS or kind.startswith("hf:") or ".json" in kind.lower() or os.path.isfile(kind)):
-            raise DataError(f"`tokenizer` must be char, byte, word, bpe, a tokenizer.json or hf:NAME, not {kind!r}.")
-        if normalize is True:
-            normalize = "NFC" if kind in ("char", "word") else None
         chosen = (column,) if column is not None else tuple(columns or ())
-        if columns is not None and (column is not None or len(chosen) != 1 + (self.layout == "pairs")):
+        if columns is not None and (column is not None or len(chosen) != len(self.layout.sides)):
             raise DataError(f"`columns` is {columns!r}. Give two columns for pairs, or one as `column`, but not both.")
         self.eval_batch_size, self.shuffle, self.seed, self.drop_last = eval_batch_size, shuffle, seed, drop_last
         self.position = Position()
         self._splits = Splits(
             self.layout,
             {"train": train, "val": val, "test": test, "predict": predict},
-            vocab,
             Reading(
                 encoding, unescaped(newline), chosen, header, unescaped(delimiter), skip_rows, record,
                 integer_type(dtype), num_ids,
             ),
-            Fitting(kind, min_count, max_vocab, lowercase, normalize or None, shared_vocab),
+            Tokenizing(
+                os.fspath(tokenizer or self.default_tokenizer), vocab, min_count, max_vocab, lowercase, normalize,
+                shared_vocab,
+            ),
             Split(checked_fractions(split), split_seed, self._split_chunk()),
-            self._marks(),
+            self._special_tokens(),
             Cache(cache_dir),
         )  # fmt: skip
-        self._plans: dict[str, tuple[object, Part, Plan]] = {}
+        self._plans: dict[str, tuple[object, Part, Server]] = {}
         self._tracked = self._announced = False
 
     @abstractmethod
-    def _make_plan(self, part: Part, dealing: Dealing, *, training: bool) -> Plan: ...
+    def _server(self, part: Part, request: Request) -> Server: ...
 
     @abstractmethod
     def _plan_options(self) -> dict[str, Any]:
         """The options of this class that decide which batches training gets."""
 
-    def _marks(self) -> tuple[str, ...]:
-        return () if self.layout == "running" else ("eos", "bos")
+    def _special_tokens(self) -> tuple[str, ...]:
+        return ("eos", "bos") if self.layout.has_records else ()
 
     def _split_chunk(self) -> int | None:
         return None
 
-    def _check_enough(self, part: Part, plan: Plan) -> None:
-        if not plan.steps:
-            reasons = ", ".join(f"{count:,} {reason}" for reason, count in plan.left_out().items() if count)
+    def _check_enough(self, part: Part, server: Server) -> None:
+        if not server.plan.steps:
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in server.left_out().items())
             raise DataError(
                 f"{part.name} leaves nothing to train on (left out: {reasons or 'nothing'}). "
                 "Add data, lower `batch_size`, or loosen the options named."
@@ -168,25 +162,29 @@ class TextDataModule(LightningDataModule, ABC):
     def part(self, split: str) -> Part:
         return self._splits.part(split)
 
-    def plan(self, split: str) -> Plan:
+    def server(self, split: str) -> Server:
         part, devices = self.part(split), self.placement().devices
         if split == "train":
             check_count(batch_size=self.batch_size)
             rows = self.batch_size and self.batch_size * devices
-            dealing = Dealing(rows, devices, self.seed if self.shuffle else None, self.drop_last)
+            request = Request(Batching(rows, self.seed if self.shuffle else None, self.drop_last), devices, True)
         else:
-            dealing = Dealing(self.eval_batch_size, devices, indexed=split == "predict")
-        options = dealing, self._plan_options()
+            request = Request(Batching(self.eval_batch_size), devices, predicting=split == "predict")
+        options = request, self._plan_options()
         if (made := self._plans.get(split)) is None or made[0] != options or made[1] is not part:
-            made = self._plans[split] = options, part, self._make_plan(part, dealing, training=split == "train")
+            made = self._plans[split] = options, part, self._server(part, request)
         return made[2]
+
+    def preview(self, split: str) -> Iterator[Any]:
+        """The batches of a split's first epoch, without moving the position of training."""
+        return iter(Loader(self, split))
 
     def summary(self, *splits: str) -> Summary:
         """Vocabulary sizes, and for each split its records, tokens, unknown rate, padding and what is left out."""
         figures = {
-            name: describe(self.part(name), self.plan(name)) for name in splits or SPLITS if self.has_split(name)
+            name: describe(self.part(name), self.server(name)) for name in splits or SPLITS if self.has_split(name)
         }
-        sides = ("source_", "target_") if self.layout == "pairs" else ("",)
+        sides = ("source_", "target_") if self.layout.has_pairs else ("",)
         sizes = {f"{side}vocab_size": each.vocab_size for side, each in zip(sides, self.tokenizers, strict=True)}
         return Summary(**figures, **sizes)
 
@@ -212,7 +210,7 @@ class TextDataModule(LightningDataModule, ABC):
                 self.check_ranks_agree("train", "val")
 
     def train_dataloader(self) -> Any:
-        self._check_enough(self.part("train"), self.plan("train"))
+        self._check_enough(self.part("train"), self.server("train"))
         return self._handed_out(TrainingLoader(self, "train"))
 
     def val_dataloader(self) -> Any:
@@ -305,7 +303,7 @@ class TextDataModule(LightningDataModule, ABC):
         self._announced = True
 
     def _evaluation_loader(self, split: str) -> Any:
-        if not self.plan(split).steps:
+        if not self.server(split).plan.steps:
             raise DataError(f"{self.part(split).name} has nothing to score: it is blank, or a single token. Add text.")
         if self._running_trainer() is not None:
             self._announce(split)

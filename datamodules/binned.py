@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array
+from .basics.arrays import Array
+from .basics.errors import check_count
 from .corpus.part import Part
-from .errors import check_count
 from .parallel import ParallelDataModule
-from .plans.base import Dealing
-from .plans.pairs import Pairs
+from .plans.pairs import Lengths, Sorting, in_source_bins
+from .serving.base import Request
 
 
 class BinnedDataModule(ParallelDataModule):
@@ -34,8 +34,5 @@ class BinnedDataModule(ParallelDataModule):
         bin_tokens = np.bincount(source_words, (target_words + 1) * wanted)
         return {**unwanted, "pairs in bins below min_bin_tokens": bin_tokens[source_words] < self.min_bin_tokens}
 
-    def _sorting(self, pairs: Pairs, dealing: Dealing) -> tuple[Array, Array]:
-        bins = pairs.source_lengths
-        if dealing.seed is None and self.max_tokens is None:
-            return bins, bins  # file order within each bin, as in MIXER
-        return bins, bins * (pairs.target_lengths.max(initial=0) + 1) + pairs.target_lengths
+    def _sorting(self, lengths: Lengths, request: Request) -> Sorting:
+        return in_source_bins(lengths, by_target=request.batching.seed is not None or self.max_tokens is not None)

@@ -2,17 +2,19 @@
 
 from typing import Any
 
+from .basics.errors import DataError, check_count
+from .corpus.layouts import RunningText
 from .corpus.part import Part
-from .errors import DataError, check_count
 from .language import LMDataModule
-from .plans.base import Dealing, Plan
 from .plans.windows import ChunkPlan
+from .serving.base import Request, Server
+from .serving.windows import WindowServer
 
 
 class ChunkDataModule(LMDataModule):
     """Cuts running text into fixed windows, and serves them in a new order every epoch."""
 
-    layout = "running"
+    layout = RunningText()
     default_tokenizer = "char"
 
     def __init__(
@@ -37,7 +39,7 @@ class ChunkDataModule(LMDataModule):
     def _plan_options(self) -> dict[str, Any]:
         return {"layout": "chunks", "seq_len": self.seq_len}
 
-    def _make_plan(self, part: Part, dealing: Dealing, *, training: bool) -> Plan:
-        stride = self.seq_len if training else self.eval_stride or self.seq_len
-        spans = part.spans(joined=self.shuffle_split)
-        return ChunkPlan(part.corpora[0].ids, spans, self.seq_len, stride, self._pad, dealing)
+    def _server(self, part: Part, request: Request) -> Server:
+        stride = self.seq_len if request.training else self.eval_stride or self.seq_len
+        plan = ChunkPlan(part.spans(joined=self.shuffle_split), self.seq_len, stride, request.batching)
+        return WindowServer(plan, part.corpora[0].ids, self._pad, indexed=request.predicting)

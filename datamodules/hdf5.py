@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from .basics.errors import DataError
 from .corpus.part import Part
-from .errors import DataError
 from .paired import PairDataModule
-from .plans.base import Dealing, Plan
-from .plans.pairs import Framing, StoredPlan
+from .plans.pairs import PairPlan, StoredPlan
+from .serving.base import Request
+from .serving.pairs import Framing, Pairs
 
 
 class HDF5DataModule(PairDataModule):
@@ -16,7 +17,7 @@ class HDF5DataModule(PairDataModule):
         """Serve stored batches.
 
         Args:
-            start_symbol: Keep the marks at both ends of each source, rather than strip them.
+            start_symbol: Keep BOS and EOS around each source, rather than strip them.
         """
         self.start_symbol = bool(start_symbol)
         self.framing = Framing(self.start_symbol, self.start_symbol)
@@ -26,12 +27,11 @@ class HDF5DataModule(PairDataModule):
         stored = {"start_symbol": self.start_symbol, "the number of devices": self.placement().devices}
         return {"layout": "stored batches", **super()._plan_options(), **stored}
 
-    def _make_plan(self, part: Part, dealing: Dealing, *, training: bool) -> Plan:
-        if part.stored_batches is None and training:
+    def _plan(self, part: Part, pairs: Pairs, request: Request) -> PairPlan:
+        if part.stored_batches is None and request.training:
             raise DataError(
                 f"{part.name} isn't an .hdf5 or .h5 file. Rename it if it is one, or use ParallelDataModule."
             )
-        if part.stored_batches is None or dealing.indexed:
-            return super()._make_plan(part, dealing, training=training)
-        pairs, skipped = self._pairs(part, training=training)
-        return StoredPlan(pairs, part.stored_batches[pairs.records], dealing, skipped, with_references=not training)
+        if part.stored_batches is None or request.predicting:
+            return super()._plan(part, pairs, request)
+        return StoredPlan(pairs.lengths, part.stored_batches[pairs.records], request.devices, request.batching)

@@ -3,9 +3,9 @@
 from typing import Any
 
 from .base import TextDataModule
+from .basics.errors import DataError, check_count
 from .corpus.part import Part
-from .errors import DataError, check_count
-from .plans.base import Plan
+from .serving.base import Server
 from .tokenizing.base import Tokenizer
 
 
@@ -37,10 +37,11 @@ class LMDataModule(TextDataModule):
     def _pad(self) -> int:
         return self.tokenizer.pad_id or 0
 
-    def _check_enough(self, part: Part, plan: Plan) -> None:
-        if self.layout == "running" and (tokens := part.counts["tokens"]) <= (rows := plan.dealing.rows or 0):
+    def _check_enough(self, part: Part, server: Server) -> None:
+        tokens, rows = part.counts["tokens"], (self.batch_size or 0) * self.placement().devices
+        if not self.layout.has_records and tokens <= rows:
             raise DataError(
                 f"{part.name} is too short: it has {tokens:,} tokens to train on, and a batch has {rows:,} rows. "
                 "Add text, or lower `batch_size`."
             )
-        super()._check_enough(part, plan)
+        super()._check_enough(part, server)

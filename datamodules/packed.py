@@ -2,17 +2,19 @@
 
 from typing import Any
 
+from .basics.errors import DataError, check_count
+from .corpus.layouts import Records
 from .corpus.part import Part
-from .errors import DataError, check_count
 from .language import LMDataModule
-from .plans.base import Dealing, Plan
-from .plans.packed import PackedPlan
+from .plans.packed import PackedLanePlan, PackedRowPlan, Pieces
+from .serving.base import Request, Server
+from .serving.packed import PackedServer
 
 
 class PackedDataModule(LMDataModule):
     """Fills lanes with shuffled sequences, each once an epoch, with `reset` at every start."""
 
-    layout = "sequences"
+    layout = Records()
 
     def __init__(
         self,
@@ -28,7 +30,7 @@ class PackedDataModule(LMDataModule):
         Args:
             separator: Put a blank, unscored step before each sequence.
             whole: Fit whole sequences into rows, cutting only those longer than `seq_len`. For models without state.
-            max_len: Leave records with more tokens than this, marks aside, out of training.
+            max_len: Leave records with more tokens than this, BOS and EOS aside, out of training.
         """
         check_count(max_len=max_len)
         self.separator, self.whole, self.max_len = separator, whole, max_len
@@ -36,30 +38,25 @@ class PackedDataModule(LMDataModule):
         if separator and whole and self.seq_len < 2:
             raise DataError("With `whole`, a row must hold a separator and an input. Raise `seq_len`.")
 
-    def _marks(self) -> tuple[str, ...]:
-        return (*super()._marks(), "pad") if self.separator else super()._marks()
+    def _special_tokens(self) -> tuple[str, ...]:
+        return (*super()._special_tokens(), "pad") if self.separator else super()._special_tokens()
 
     def _plan_options(self) -> dict[str, Any]:
         options = {"seq_len": self.seq_len, "separator": self.separator, "whole": self.whole, "max_len": self.max_len}
         return {"layout": "packed", **options}
 
-    def _make_plan(self, part: Part, dealing: Dealing, *, training: bool) -> Plan:
+    def _server(self, part: Part, request: Request) -> Server:
         corpus = part.corpora[0]
         tokens = corpus.lengths(part.records) - 2 * part.framed
         # A blank line gets its prediction like any other.
-        short = tokens < (int(not dealing.indexed) if part.framed else 2)
-        long = tokens > (self.max_len if training and self.max_len else tokens)
+        short = tokens < (int(not request.predicting) if part.framed else 2)
+        long = tokens > (self.max_len if request.training and self.max_len else tokens)
         skipped = {
             "blank lines" if part.framed else "sequences too short for a target": int(short.sum()),
             "records longer than max_len": int(long.sum()),
         }
-        return PackedPlan(
-            corpus,
-            part.records[~short & ~long],
-            self.seq_len,
-            0 if corpus.ids.dtype.kind == "f" else self._pad,
-            dealing,
-            separator=self.separator,
-            whole=self.whole,
-            skipped=skipped,
-        )
+        records = part.records[~short & ~long]
+        inputs = corpus.lengths(records) - 1
+        pieces = Pieces.of_records(records, corpus.offsets[records], inputs, separator=self.separator)
+        plan = (PackedRowPlan if self.whole else PackedLanePlan)(pieces, self.seq_len, request.batching)
+        return PackedServer(plan, corpus.ids, self._pad, skipped, indexed=request.predicting)

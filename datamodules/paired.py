@@ -4,19 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array
 from .base import TextDataModule
+from .basics.arrays import Array
+from .basics.errors import check_count
+from .corpus import layouts
 from .corpus.part import Part
-from .errors import check_count
-from .plans.base import Dealing, Plan
-from .plans.pairs import Framing, Pairs, SortedPlan
+from .plans.pairs import Budget, Lengths, PairPlan, SortedPlan, Sorting, by_length, in_file_order
+from .serving.base import Request, Server
+from .serving.pairs import Framing, Pairs, PairServer
 from .tokenizing.base import Tokenizer
 
 
 class PairDataModule(TextDataModule):
     """Yields `PairBatch`es."""
 
-    layout = "pairs"
+    layout = layouts.Pairs()
     batch_size: int | None = None
     max_tokens: int | None = None
     framing = Framing()
@@ -25,7 +27,7 @@ class PairDataModule(TextDataModule):
         """Options for pairs.
 
         Args:
-            max_len: Leave pairs with more tokens than this on either side, marks aside, out of training.
+            max_len: Leave pairs with more tokens than this on either side, BOS and EOS aside, out of training.
         """
         check_count(max_len=max_len)
         self.max_len = max_len
@@ -67,18 +69,14 @@ class PairDataModule(TextDataModule):
                 kept &= ~applies
         return Pairs(part, part.records[kept], self.framing, self.tokenizers), skipped
 
-    def _sorting(self, pairs: Pairs, dealing: Dealing) -> tuple[Array, Array]:
-        """Each pair's bin, which no batch reaches across, and its place in the order of lengths."""
-        bins = np.zeros(len(pairs), np.int64)
-        if dealing.indexed:
-            return bins, bins
-        longest = np.maximum(pairs.source_lengths, pairs.target_lengths)
-        # Rising and falling in turn, so that a batch which spans two lengths still holds like pairs.
-        difference = (pairs.source_lengths - pairs.target_lengths) * (1 - 2 * (longest % 2))
-        return bins, longest * (2 * longest.max(initial=0) + 1) + difference
+    def _sorting(self, lengths: Lengths, request: Request) -> Sorting:
+        return in_file_order(lengths) if request.predicting else by_length(lengths)
 
-    def _make_plan(self, part: Part, dealing: Dealing, *, training: bool) -> Plan:
-        pairs, skipped = self._pairs(part, training=training)
-        budget = self.max_tokens if training else None
-        evaluating = not (training or dealing.indexed)
-        return SortedPlan(pairs, *self._sorting(pairs, dealing), budget, dealing, skipped, with_references=evaluating)
+    def _plan(self, part: Part, pairs: Pairs, request: Request) -> PairPlan:
+        budget = Budget(self.max_tokens, request.devices) if self.max_tokens and request.training else None
+        return SortedPlan(pairs.lengths, self._sorting(pairs.lengths, request), budget, request.batching)
+
+    def _server(self, part: Part, request: Request) -> Server:
+        pairs, skipped = self._pairs(part, training=request.training)
+        scoring = not (request.training or request.predicting)
+        return PairServer(self._plan(part, pairs, request), pairs, skipped, with_references=scoring)

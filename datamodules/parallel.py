@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array
+from .basics.arrays import Array
+from .basics.errors import check_count
 from .corpus.part import Part
-from .errors import check_count
 from .paired import PairDataModule
 
 DEFAULT_BATCH_SIZE = 64

@@ -2,19 +2,22 @@
 
 from typing import Any
 
+from .corpus.layouts import RunningText
 from .corpus.part import Part
 from .language import LMDataModule
-from .plans.base import Dealing, Plan
-from .plans.windows import StreamPlan
+from .plans.windows import LanePlan
+from .serving.base import Request, Server
+from .serving.windows import WindowServer
 
 
 class StreamDataModule(LMDataModule):
     """Cuts running text into lanes. Row i of a batch continues row i of the one before, so nothing is shuffled."""
 
-    layout = "running"
+    layout = RunningText()
 
     def _plan_options(self) -> dict[str, Any]:
         return {"layout": "lanes", "seq_len": self.seq_len, "seed": None, "shuffle": False}
 
-    def _make_plan(self, part: Part, dealing: Dealing, *, training: bool) -> Plan:
-        return StreamPlan(part.corpora[0].ids, part.spans(joined=False), self.seq_len, self._pad, dealing)
+    def _server(self, part: Part, request: Request) -> Server:
+        plan = LanePlan(part.spans(joined=False), self.seq_len, request.batching)
+        return WindowServer(plan, part.corpora[0].ids, self._pad, indexed=request.predicting)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from seqfeed.configs.cli import main
-from seqfeed.configs.cli.picture import draw_layout
+from seqfeed.cli import main
+from seqfeed.cli.picture import draw_layout
 from seqfeed.datamodules import ChunkDataModule, PackedDataModule, ParallelDataModule, StreamDataModule
 
 HERE = Path(__file__).parent

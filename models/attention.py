@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from seqfeed.datamodules import DataError
-from seqfeed.datamodules.errors import check_count
+from seqfeed.datamodules.toolkit import check_count
 
 from .layers import Dropout
 

@@ -10,9 +10,7 @@ from lightning.pytorch import Callback, LightningModule
 from torch import Tensor
 
 from seqfeed.datamodules import DataError, TextDataModule, Tokenizer
-from seqfeed.datamodules.position import STATE_FORMAT, check_format
-from seqfeed.datamodules.tokenizing.base import same_ids
-from seqfeed.datamodules.tokenizing.stored import tokenizer_from_state
+from seqfeed.datamodules.toolkit import STATE_FORMAT, check_format, same_ids, tokenizer_from_state
 
 from .metrics import TokenScores
 from .output import OutputLayer

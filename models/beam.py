@@ -19,7 +19,7 @@ class Decoding(Protocol):
 def beam_search(
     decoding: Decoding, limits: Tensor, start: int, end: int, banned: list[int], width: int, length_penalty: float
 ) -> list[list[int]]:
-    """Each sentence's best ids, without marks and no more than its limit. No sentence affects another.
+    """Each sentence's best ids, without BOS and EOS, and no more than its limit. No sentence affects another.
 
     Finished candidates compete by log-probability / length ** `length_penalty`. A sentence is done when no unfinished
     candidate is ahead of its best finished one, and then leaves the batch.

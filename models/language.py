@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from seqfeed.datamodules import DataError, LMBatch, Tokenizer
-from seqfeed.datamodules.errors import check_count
+from seqfeed.datamodules.toolkit import check_count
 
 from .base import TextModel
 
@@ -54,9 +54,9 @@ class CausalModel(TextModel):
         tokenizer, framed = self.tokenizer, self._data_format["framed"]
         given = tokenizer.encode(prompt)
         opening = tokenizer.vocab_size - 1 if tokenizer.line_end_id is None else tokenizer.line_end_id
-        ids = [tokenizer.marks["bos"], *given] if framed else list(given) or [opening]
+        ids = [tokenizer.special_ids["bos"], *given] if framed else list(given) or [opening]
         first, memory = len(ids), None
-        unwritable = {tokenizer.pad_id, tokenizer.bos_id, tokenizer.unk_id if tokenizer.kind == "char" else None}
+        unwritable = {tokenizer.pad_id, tokenizer.bos_id, tokenizer.unk_id if tokenizer.is_characters else None}
         banned = [token for token in unwritable - {tokenizer.eos_id} if token is not None]
         generator = None if seed is None else torch.Generator().manual_seed(seed)
         with self._inferring():
@@ -70,10 +70,10 @@ class CausalModel(TextModel):
                 ids.append(token)
         # The prompt is returned as it was written, though its ids may have lost something.
         added = tokenizer.decode(given + ids[first:])[len(tokenizer.decode(given)) :]
-        return prompt + (added.lstrip(" ") if tokenizer.kind in ("word", "ids") and prompt[-1:].isspace() else added)
+        return prompt + (added.lstrip(" ") if tokenizer.token_separator and prompt[-1:].isspace() else added)
 
     def _format_of(self, data: Any) -> dict[str, Any]:
-        return {"framed": data.layout == "sequences" and data.tokenizer.bos_id is not None, "window": data.seq_len}
+        return {"framed": data.layout.has_records and data.tokenizer.bos_id is not None, "window": data.seq_len}
 
 
 def _draw(

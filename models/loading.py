@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from seqfeed.datamodules import DataError
-from seqfeed.datamodules.tokenizing.stored import read_checkpoint
+from seqfeed.datamodules.toolkit import read_checkpoint
 
 from .base import MODEL_KEY, TextModel
 from .recurrent_lm import CharRNN, LanguageModel

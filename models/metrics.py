@@ -45,7 +45,7 @@ class TokenScores(Metric):
         scores = {"loss": nats / tokens, "perplexity": (nats / tokens).exp()}
         if size:
             scores["bpb"] = nats / size / math.log(2)
-        elif self.tokenizer and self.tokenizer.kind == "char":
+        elif self.tokenizer and self.tokenizer.is_characters:
             scores["bpc"] = nats / tokens / math.log(2)
         return scores
 

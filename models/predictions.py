@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from seqfeed.datamodules.errors import printable
-from seqfeed.datamodules.ranks import from_every_rank
+from seqfeed.datamodules.toolkit import from_every_rank, printable
 
 
 class PredictionWriter(Callback):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from seqfeed.datamodules import LMBatch
-from seqfeed.datamodules.errors import check_choice, check_count
+from seqfeed.datamodules.toolkit import check_choice, check_count
 
 from .language import CausalModel
 from .layers import Dropout, Embedding

@@ -8,8 +8,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from seqfeed.datamodules.position import STATE_FORMAT, check_format
-from seqfeed.datamodules.ranks import from_every_rank
+from seqfeed.datamodules.toolkit import STATE_FORMAT, check_format, from_every_rank
 
 from .ranks import mean_in_float64
 from .state import StateCarrier

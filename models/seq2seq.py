@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from seqfeed.datamodules import DataError
-from seqfeed.datamodules.errors import check_count
+from seqfeed.datamodules.toolkit import check_count
 
 from .attention import Memory, SourceAttention
 from .layers import Dropout, Embedding

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from seqfeed.datamodules import DataError, PairBatch, Tokenizer
-from seqfeed.datamodules.errors import check_count
+from seqfeed.datamodules.toolkit import check_count
 
 from .attention import Memory
 from .base import TextModel
@@ -80,7 +80,7 @@ class Translator(TextModel):
         """The ids of each row's translation. An empty source has an empty one."""
         check_count(beam_size=beam_size)
         tokenizer, options = self.target_tokenizer, self.hparams
-        start, end = tokenizer.marks["bos"], tokenizer.marks["eos"]
+        start, end = tokenizer.special_ids["bos"], tokenizer.special_ids["eos"]
         banned = [token for token in {tokenizer.pad_id, start} - {end} if token is not None]
         empty = lengths <= sum(self._data_format["framing"])
         limits = (lengths * options["max_length_ratio"] + _SPARE_TOKENS).long().masked_fill(empty, 1)
@@ -120,7 +120,7 @@ class Translator(TextModel):
         super()._meet(data, training=training)
         if hasattr(data, "framing") and self._format_of(data) != self._data_format:
             raise DataError(
-                "This model was trained on sources with other marks around them than this data has. "
+                "This model was trained on sources with other special tokens around them than this data has. "
                 "Use the same DataModule and `start_symbol`, or `translate`, which frames text as training did."
             )
 

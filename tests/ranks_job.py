@@ -10,7 +10,7 @@ from lightning.fabric import Fabric
 from support import KINDS, Recorder, Saver, data_of, epoch_of, model_for, sentences, trainer_with
 
 from seqfeed.datamodules import DataError, ParallelDataModule
-from seqfeed.datamodules.ranks import from_every_rank
+from seqfeed.datamodules.training.ranks import from_every_rank
 from seqfeed.models import PredictionWriter
 
 TOTAL_BATCH = 6
@@ -30,7 +30,7 @@ def fit(kind, placement, folder, moment=None, ckpt_path=None, dropout=0.0, **opt
 
 def evaluate(data, placement, path=None):
     model, writer = model_for(data), PredictionWriter(path)
-    if data.layout == "pairs":  # a model that writes the start of what it reads, so that BLEU has something to count
+    if data.layout.has_pairs:  # a model that writes the start of what it reads, so that BLEU has something to count
         model.search = lambda source, lengths: [
             row[:length][:-2].tolist() for row, length in zip(source, lengths, strict=True)
         ]

@@ -12,8 +12,8 @@ from lightning.pytorch import Callback, Trainer
 
 from seqfeed import datamodules, models
 from seqfeed.datamodules import LMBatch
-from seqfeed.datamodules.base import Placement
 from seqfeed.datamodules.formats.builtin import stored_as_hdf5
+from seqfeed.datamodules.serving.dealing import Placement
 
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("SEQFEED_SHARED", ROOT.parent / "shared"))
@@ -86,7 +86,7 @@ def data_of(kind, folder=".", batch_size=6, **options):
 def model_for(data, transformer=False, **options):
     torch.manual_seed(0)
     options = {"hidden_size": 16, "num_layers": 2, "dropout": 0.2, "lr": 0.01, **options}
-    if data.layout == "pairs":
+    if data.layout.has_pairs:
         cls = models.TransformerSeq2Seq if transformer else models.Seq2Seq
         options = {"beam_size": 2, "max_length_ratio": 0.0, **options}
         return cls(data.source_vocab_size, data.target_vocab_size, num_heads=2, **options)
@@ -128,12 +128,12 @@ def ids_of(data, split="train", side=0):
     part = data.part(split)
     corpus = part.corpora[side]
     records = [corpus.ids[corpus.offsets[n] : corpus.offsets[n + 1]].tolist() for n in part.records]
-    return [token for record in records for token in record] if data.layout == "running" else records
+    return [token for record in records for token in record] if not data.layout.has_records else records
 
 
 def texts_of(data, split="train", side=0):
     ids, decode = ids_of(data, split, side), data.tokenizers[side].decode
-    return decode(ids) if data.layout == "running" else [decode(record[:-1]).lstrip("\n") for record in ids]
+    return decode(ids) if not data.layout.has_records else [decode(record[:-1]).lstrip("\n") for record in ids]
 
 
 def sequences_in(batches):

@@ -9,7 +9,7 @@ import pytest
 from support import WHOLE, lines, sentences, texts_of, write
 
 from seqfeed.datamodules import DataError, StreamDataModule
-from seqfeed.datamodules.cache import Cache, EntryWriter
+from seqfeed.datamodules.basics.cache import Cache, EntryWriter
 
 TEXT = lines(sentences(2000))
 fork = multiprocessing.get_context("fork")
@@ -35,7 +35,7 @@ def test_the_key_is_content_and_options_but_not_the_path():
 
 
 def test_an_edit_that_keeps_size_and_mtime_is_seen(monkeypatch):
-    monkeypatch.setattr("seqfeed.datamodules.cache._SETTLED_NS", 0)
+    monkeypatch.setattr("seqfeed.datamodules.basics.cache._SETTLED_NS", 0)
     write("a.txt", TEXT * 50)
     data, before = StreamDataModule("a.txt", **WHOLE), os.stat("a.txt")
     data.prepare_data()

@@ -10,8 +10,8 @@ import pytest
 import torch
 from support import TRAIN_PY, lines, sentences, write, write_corpus
 
-from seqfeed.configs import shipped
-from seqfeed.configs.cli import COMMANDS, machine, main
+from seqfeed.cli import COMMANDS, machine, main
+from seqfeed.cli.configs import shipped
 from seqfeed.models import CharRNN, load_model
 
 SAVED = "lightning_logs/version_{}/checkpoints/{}.ckpt"

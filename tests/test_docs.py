@@ -10,7 +10,7 @@ import pytest
 import torch
 from support import ROOT, lines, sentences, sequences_in, write
 
-from seqfeed.configs.cli import main
+from seqfeed.cli import main
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -11,7 +11,7 @@ import pytest
 import recordings
 from support import KINDS, Recorder, data_of, epoch_of, trainer_with, write_corpus
 
-from seqfeed.datamodules.cache import digest_of
+from seqfeed.datamodules.basics.cache import digest_of
 from seqfeed.models import load_model
 
 STORED = Path(__file__).parent / "stored"

@@ -92,13 +92,13 @@ def installed(requirement):
 def test_the_wheel_holds_every_module_and_config_and_nothing_else(built):
     wanted = [
         path
-        for folder in ("datamodules", "models", "configs")
+        for folder in ("datamodules", "models", "cli", "configs")
         for path in (ROOT / folder).rglob("*.*")
         if path.suffix != ".pyc"
     ]
     held = {name for name in zipfile.ZipFile(built["wheel"]).namelist() if ".dist-info" not in name}
     assert held == {f"seqfeed/{path.relative_to(ROOT).as_posix()}" for path in [*wanted, ROOT / "train.py"]}
-    assert {f"seqfeed/{folder}/py.typed" for folder in ("datamodules", "models", "configs")} <= held
+    assert {f"seqfeed/{folder}/py.typed" for folder in ("datamodules", "models", "cli")} <= held
 
 
 @pytest.mark.parametrize("way", ["git", "sdist"])

@@ -34,7 +34,7 @@ def served(batches):
 
 def held(data, split):
     records = ids_of(data, split, -1)
-    return Counter(step for ids in ([records] if data.layout == "running" else records) for step in pairwise(ids))
+    return Counter(step for ids in ([records] if not data.layout.has_records else records) for step in pairwise(ids))
 
 
 @pytest.mark.parametrize("devices", [1, 2, 3, 7])
@@ -74,7 +74,7 @@ def test_what_drop_last_leaves_out_is_counted(kind):
     batches = list(data.train_dataloader())
     assert not served(batches) - held(data, "train")
     missing = held(data, "train").total() - served(batches).total()
-    if data.layout == "pairs":
+    if data.layout.has_pairs:
         missing = 60 - sum(len(batch.index) for batch in batches)
     assert sum(data.summary()["train"]["left_out"].values()) == missing
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from support import REFERENCE, WHOLE, ids_of, needs_shared, sequences_in, texts_of, write
 
-from seqfeed.configs.cli import main
+from seqfeed.cli import main
 from seqfeed.datamodules import (
     BinnedDataModule,
     ChunkDataModule,

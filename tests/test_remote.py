@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import WHOLE, texts_of, write
 
-from seqfeed.configs.cli import main
+from seqfeed.cli import main
 from seqfeed.datamodules import DataError, StreamDataModule
 from seqfeed.datamodules.formats import named
 

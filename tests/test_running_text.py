@@ -7,7 +7,7 @@ import torch
 from support import CORPORA, WHOLE, ids_of, needs_shared, placed, texts_of, write
 
 from seqfeed.datamodules import ChunkDataModule, DataError, StreamDataModule
-from seqfeed.datamodules.plans.order import shuffled_at
+from seqfeed.datamodules.basics.shuffling import shuffled_at
 
 
 def numbered(cls, length, **options):

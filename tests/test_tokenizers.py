@@ -11,7 +11,7 @@ import tokenizers
 from support import WHOLE, ids_of, lines, sentences, texts_of, write
 
 from seqfeed.datamodules import ChunkDataModule, DataError, PackedDataModule, StreamDataModule, load_tokenizer
-from seqfeed.datamodules.formats import sources
+from seqfeed.datamodules.formats import files
 
 ODD_BREAKS = "\x85\u2028\x0b\x0c\x1c"
 
@@ -23,7 +23,7 @@ def messy_text(seed, length=3000):
 
 @pytest.fixture
 def tiny_blocks(monkeypatch):
-    monkeypatch.setattr(sources, "BLOCK_BYTES", 37)
+    monkeypatch.setattr(files, "BLOCK_BYTES", 37)
     monkeypatch.setattr("seqfeed.datamodules.tokenizing.pieces.GROUP_BYTES", 100)
 
 
@@ -40,7 +40,7 @@ def test_blocks_change_nothing(seed, lowercase, tiny_blocks):
 
 @pytest.mark.parametrize("size", range(1, 13))
 def test_a_block_may_end_inside_a_character_or_a_line_end(size, monkeypatch):
-    monkeypatch.setattr(sources, "BLOCK_BYTES", size)
+    monkeypatch.setattr(files, "BLOCK_BYTES", size)
     assert texts_of(ChunkDataModule(write("a.txt", "aя中😀\r\nb"), **WHOLE)) == "aя中😀\nb"
 
 
@@ -83,7 +83,7 @@ def test_a_split_by_fractions_fits_on_training_alone(kind):
 def test_only_the_unknown_mark_is_a_mark_when_spelled_out():
     data = StreamDataModule(write("a.txt", "<unk> </s> <s> <pad>"), **WHOLE)
     first, *others, _ = ids_of(data)
-    assert first == data.tokenizer.unk_id and not set(others) & set(data.tokenizer.marks.values())
+    assert first == data.tokenizer.unk_id and not set(others) & set(data.tokenizer.special_ids.values())
 
 
 def test_min_count_and_max_vocab():

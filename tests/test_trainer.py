@@ -6,7 +6,7 @@ from lightning.fabric import Fabric
 from lightning.pytorch.tuner import Tuner
 from support import KINDS, Recorder, data_of, epoch_of, model_for, rows_of, trainer_with, write_corpus
 
-from seqfeed.configs.cli.machine import has_fast_bfloat16
+from seqfeed.cli.machine import has_fast_bfloat16
 from seqfeed.datamodules import DataError
 from seqfeed.models import CharRNN
 

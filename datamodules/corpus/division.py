@@ -1,4 +1,4 @@
-"""Deals one corpus to training, validation and test."""
+"""Splits one corpus into training, validation and test. A checkpoint counts on every detail of how."""
 
 import unicodedata
 import zlib
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, offsets_of, run_offsets
-from ..errors import DataError
-from ..plans.order import key_of, permutation, scramble
+from ..basics.arrays import Array, offsets_of, run_offsets
+from ..basics.errors import DataError
+from ..basics.shuffling import key_of, permutation, scramble
 
 BLANK = 0  # the key of a record with nothing in it
 _LOWER_CASE = bytes(range(256)).lower()
@@ -71,9 +71,9 @@ def divide_running(length: int, split: Split, name: str) -> Division:
     return Division(offsets, shares[permutation(len(shares), key_of("split", split.seed))])
 
 
-def divide_records(lengths: Array, keys: Array, split: Split, name: str) -> Division:
-    """A draw in which records with one key stay together. Blank ones go to training, which leaves them out."""
-    shares = np.zeros(len(lengths), np.uint8)
+def divide_records(keys: Array, count: int, split: Split, name: str) -> Array:
+    """Each record's share, at random, but the same for equal keys. Blank ones go to training, which leaves them out."""
+    shares = np.zeros(count, np.uint8)
     if not split.is_trivial:
         drawn = keys != BLANK
         draws = scramble(keys[drawn], key_of("split", split.seed))
@@ -84,7 +84,7 @@ def divide_records(lengths: Array, keys: Array, split: Split, name: str) -> Divi
         cuts = np.searchsorted(groups[:-1] + groups[1:], 2 * np.cumsum(_sizes(len(draws), split, 1, name))[:2])
         cuts = groups[_with_minimum(np.diff([0, *cuts, len(groups) - 1]), split, 1).cumsum()]
         shares[drawn] = sum((draws >= in_order[cut]).view(np.uint8) for cut in cuts if cut < len(draws))
-    return Division(offsets_of(lengths), shares)
+    return shares
 
 
 def keys_of_texts(records: list[str]) -> Array:

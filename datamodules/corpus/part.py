@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array
+from ..basics.arrays import Array
 
 SHARES = ("train", "val", "test")
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """A flat array of ids (or of vectors). Record n, with any marks, is `ids[offsets[n]:offsets[n + 1]]`."""
+    """A flat array of ids (or of vectors). Record n, with any BOS and EOS, is `ids[offsets[n]:offsets[n + 1]]`."""
 
     ids: Array
     offsets: Array
@@ -35,7 +35,7 @@ class Part:
     fingerprint: str
     counts: dict[str, int]
     framed: bool = False
-    """Whether each record has a start mark and an end mark."""
+    """Whether each record lies between BOS and EOS."""
     references: Corpus | None = None
     stored_batches: Array | None = None
     """For each record of the corpus, the number of the batch that its file put it in."""

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import run_offsets
-from ..cache import Cache, EntryWriter
-from .sources import Texts
+from ..basics.arrays import run_offsets
+from ..basics.cache import Cache, EntryWriter
+from .memory import Texts
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-_HDF5_MARKS = ("<blank>", "<unk>", "<s>", "</s>")
+_HDF5_SPECIAL_TOKENS = ("<blank>", "<unk>", "<s>", "</s>")
 _HDF5_ROWS = 32
 
 
@@ -40,7 +40,7 @@ def _made_up_pairs(_: Cache) -> dict[str, Texts]:
 
 
 def stored_as_hdf5(pairs: list[list[list[int]]], vocab_sizes: Sequence[int], rows: int) -> bytes:
-    """Pairs of 0-based ids with their marks, as seq2seq-attn's preprocessor would store them."""
+    """Pairs of 0-based ids with their BOS and EOS, as seq2seq-attn's preprocessor would store them."""
     import h5py
 
     pairs = sorted(pairs, key=lambda pair: len(pair[0]))
@@ -60,7 +60,7 @@ def _made_up_hdf5(cache: Cache) -> Path:
     """The same task, in stored batches."""
 
     def write(writer: EntryWriter) -> dict[str, Any]:
-        first, numbers = len(_HDF5_MARKS), _numbers()
+        first, numbers = len(_HDF5_SPECIAL_TOKENS), _numbers()
         pairs = [[[2, *(first + digit for digit in digits[::step]), 3] for step in (1, -1)] for digits in numbers]
         writer.append("pairs.hdf5", stored_as_hdf5(pairs, [first + len(_DIGITS)] * 2, _HDF5_ROWS))
         return {"holds": "made-up pairs", "sources": ["corpus:made-up-hdf5"]}
@@ -73,7 +73,7 @@ def _made_up_dictionaries(cache: Cache) -> dict[str, Path]:
 
     def write(writer: EntryWriter) -> dict[str, Any]:
         for side in words:
-            lines = (f"{word} {number}\n" for number, word in enumerate([*_HDF5_MARKS, *words[side]], 1))
+            lines = (f"{word} {number}\n" for number, word in enumerate([*_HDF5_SPECIAL_TOKENS, *words[side]], 1))
             writer.append(f"{side}.dict", "".join(lines).encode())
         return {"holds": "made-up dictionaries", "sources": ["corpus:made-up-hdf5"]}
 

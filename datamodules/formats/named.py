@@ -8,8 +8,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from ..cache import Cache
-from ..errors import DataError
+from ..basics.cache import Cache
+from ..basics.errors import DataError
 from . import builtin, remote
 
 PREFIX = "corpus:"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import DataError, check_choice, check_count
+from ..basics.errors import DataError, check_choice, check_count
 
 Column = str | int
 

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 
 import fsspec
 
-from ..cache import Cache, EntryWriter, hash_file
-from ..errors import DataError, MissingFileError, redact
+from ..basics.cache import Cache, EntryWriter, hash_file
+from ..basics.errors import DataError, MissingFileError, redact
 
 _BLOCK_BYTES = 1 << 22
 _S3_KEYS = re.compile(r"(s3a?://)([^:/]+):([^/]+)@(.*)")

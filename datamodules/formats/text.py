@@ -1,33 +1,58 @@
-"""The one place where bytes become text."""
+"""Plain text files: the one place where bytes become text."""
 
 import codecs
 import io
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from ..errors import MAX_RECORD_CHARS, DataError, too_long
-from .reading import Reading
-from .sources import File
+from ..basics.errors import MAX_RECORD_CHARS, DataError, too_long
+from .files import File
+from .markers import END
+from .source import Source, TextSource
 
 
-def text_blocks(file: File, reading: Reading, *, aligned: bool = False) -> Iterator[str]:
+class TextFile(File, TextSource):
+    def records(self, *, aligned: bool = False) -> Iterator[list[str]]:
+        if self.reading.record == "file":
+            return iter([[whole_text(self)]])
+        return line_blocks(self, aligned=aligned)
+
+    def running_text(self, *, documents: bool, end_last_line: bool) -> Iterator[str]:
+        if documents and self.reading.record == "line":
+            yield from super().running_text(documents=documents, end_last_line=end_last_line)
+            return
+        text = ""
+        for text in text_blocks(self):
+            yield text
+        if text and documents:
+            yield END
+        elif text and end_last_line and not text.endswith("\n"):
+            yield "\n"
+
+    @property
+    def text_size(self) -> int | None:
+        return None if self.compression else self.size
+
+
+def text_blocks(file: File, *, aligned: bool = False) -> Iterator[str]:
     """A file's text in blocks, with LF for every line end and no byte order mark.
 
     An `aligned` file's lines are matched with others by number, so it must be clear where they end.
     """
-    decoder = codecs.getincrementaldecoder(reading.encoding)()
-    line_ends = io.IncrementalNewlineDecoder(None, translate=reading.newline is None)
+    decoder = codecs.getincrementaldecoder(file.reading.encoding)()
+    line_ends = io.IncrementalNewlineDecoder(None, translate=file.reading.newline is None)
     position, at_start = 0, True
     for data in chain(file.byte_blocks(), [b""]):
         position += len(data)
         try:
             text = decoder.decode(data, final=not data)
         except UnicodeError as error:
-            raise _undecodable(file, reading, error, position) from None
+            raise _undecodable(file, error, position) from None
         if at_start and text:
             text, at_start = text.removeprefix("\ufeff"), False
         text = line_ends.decode(text, final=not data)
-        if reading.newline:
+        if file.reading.newline:
             text = text.replace("\r\n", "\n")
         elif aligned and isinstance(line_ends.newlines, tuple) and "\r" in line_ends.newlines:
             raise DataError(
@@ -38,11 +63,11 @@ def text_blocks(file: File, reading: Reading, *, aligned: bool = False) -> Itera
             yield text
 
 
-def line_blocks(file: File, reading: Reading, *, aligned: bool = False) -> Iterator[list[str]]:
+def line_blocks(file: File, *, aligned: bool = False) -> Iterator[list[str]]:
     """A file's lines, without their ends, in blocks."""
     unfinished: list[str] = []
     count = 0
-    for text in text_blocks(file, reading, aligned=aligned):
+    for text in text_blocks(file, aligned=aligned):
         lines = text.split("\n")
         unfinished.append(lines[0])
         if sum(map(len, unfinished)) > MAX_RECORD_CHARS:
@@ -56,17 +81,30 @@ def line_blocks(file: File, reading: Reading, *, aligned: bool = False) -> Itera
         yield [last]
 
 
-def whole_text(file: File, reading: Reading) -> str:
+def whole_text(file: File) -> str:
     """A file as one record, without its last line end."""
     blocks: list[str] = []
-    for text in text_blocks(file, reading):
+    for text in text_blocks(file):
         blocks.append(text)
         if sum(map(len, blocks)) > MAX_RECORD_CHARS:
             raise too_long(file.name, "the file", 'Split it, or pass record="line".')
     return "".join(blocks).removesuffix("\n")
 
 
-def _undecodable(file: File, reading: Reading, error: UnicodeError, position: int) -> DataError:
+def with_plain_line_ends(source: Source, records: list[str]) -> list[str]:
+    """What `text_blocks` guarantees, for strings that didn't come through it."""
+    try:
+        data = "".join(records).encode()
+    except UnicodeEncodeError as error:
+        found = error.object[max(0, error.start - 20) : error.end]
+        raise DataError(f"{source.name} holds half a character, at the end of {found!r}. Mend it.") from None
+    if b"\r" not in data:
+        return records
+    line_end = re.compile("\r\n" if source.reading.newline else "\r\n?")
+    return [line_end.sub("\n", record) for record in records]
+
+
+def _undecodable(file: File, error: UnicodeError, position: int) -> DataError:
     place = ""
     if isinstance(error, UnicodeDecodeError):
         offset = position - len(error.object) + error.start
@@ -74,7 +112,7 @@ def _undecodable(file: File, reading: Reading, error: UnicodeError, position: in
             f" at line {_line_of(file.byte_blocks(), offset):,}, byte {offset:,} (0x{error.object[error.start]:02x})"
         )
     return DataError(
-        f"{file.name} is not valid {reading.encoding}{place}. "
+        f"{file.name} is not valid {file.reading.encoding}{place}. "
         'Say how it was saved with the `encoding` option, such as encoding="cp1252" or encoding="utf-16".'
     )
 

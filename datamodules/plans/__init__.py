@@ -1,1 +1,1 @@
-"""Which ids go into which batch: pure functions of lengths, options, seed, epoch and step."""
+"""Pure numbers: which pieces of which records go into which row, at which step of which epoch."""

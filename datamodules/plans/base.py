@@ -1,51 +1,37 @@
-"""What a plan is, and how rows are dealt to devices."""
+"""What every plan is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..arrays import Array
-from ..batches import Batch
-from .order import key_of
+from ..basics.arrays import Array
+from ..basics.shuffling import key_of
 
 
 @dataclass(frozen=True)
-class Dealing:
-    """`rows` (None under a token budget alone) counts all devices together. No `seed` means no shuffling."""
+class Batching:
+    """`rows` counts all devices together, and is None under a token budget alone. No `seed` means no shuffling."""
 
     rows: int | None
-    devices: int = 1
     seed: int | None = None
     drop_last: bool = False
-    indexed: bool = False
-    """Whether batches are for prediction."""
-
-    @property
-    def rows_each(self) -> int:
-        """Rows on each device, of which the last devices' may be filler."""
-        return -(-(self.rows or 0) // self.devices)
-
-    def share(self, rank: int) -> slice:
-        return slice(rank * self.rows_each, (rank + 1) * self.rows_each)
 
     def key(self, epoch: int, purpose: str) -> int | None:
+        """The key of one of an epoch's shuffles. The words given as `purpose` decide the order, like the seed."""
         return None if self.seed is None else key_of(self.seed, epoch, purpose)
+
+    def steps_for(self, count: int, each_step: int) -> int:
+        return count // each_step if self.drop_last else -(-count // each_step)
 
 
 class Plan(ABC):
-    """The batches of one split. Any step of any epoch can be made without the steps before it."""
+    """The batches of one split. Any step of any epoch can be asked for without the steps before it."""
 
-    dealing: Dealing
     steps: int
-    """The same on every device and in every epoch."""
-
-    @abstractmethod
-    def batches(self, epoch: int, first: int, rank: int) -> Iterator[Batch]:
-        """One device's batches, from step `first` to the end of the epoch."""
+    """The same in every epoch."""
 
     @abstractmethod
     def targets(self, epoch: int, steps: Array) -> Array:
-        """The scored targets of each of some consecutive steps, over all devices."""
+        """The number of scored targets in each of some consecutive steps."""
 
     @abstractmethod
     def padding(self) -> float:
@@ -53,4 +39,4 @@ class Plan(ABC):
 
     @abstractmethod
     def left_out(self) -> dict[str, int]:
-        """How much of what an epoch leaves out, and why."""
+        """How much an epoch leaves out, by reason."""

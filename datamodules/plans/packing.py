@@ -5,10 +5,10 @@ from bisect import bisect_right
 
 import numpy as np
 
-from ..arrays import Array
-from .order import key_of, permutation, sorted_by
+from ..basics.arrays import Array
+from ..basics.shuffling import key_of, permutation, sorted_by
 
-_PLACED_SINGLY = 1 << 13
+_PLACED_SINGLY = 1 << 13  # decides the lanes, so it is part of the checkpoint format
 
 
 def balanced_lanes(sizes: Array, lanes: int) -> Array:

@@ -1,80 +1,51 @@
-"""Pairs in batches: grouped by length here, or as their file stored them."""
+"""Pairs in groups: by length, or as their file stored them. A pair is known by its place in the arrays of lengths."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from torch import from_numpy
 
-from ..arrays import Array, offsets_of, run_offsets
-from ..batches import UNSCORED, PairBatch
-from ..corpus.part import Part
-from ..tokenizing.base import Tokenizer
-from .base import Dealing, Plan
-from .gather import RowReader
-from .order import permutation, sorted_by
+from ..basics.arrays import Array, offsets_of, run_offsets
+from ..basics.shuffling import permutation, sorted_by
+from .base import Batching, Plan
 
 
-class Framing(NamedTuple):
-    """Which marks a source keeps."""
+class Lengths(NamedTuple):
+    """`[pairs]` each: the positions that a pair takes in a batch."""
 
-    start: bool = False
-    end: bool = True
+    source: Array
+    target: Array
+
+    @property
+    def longest(self) -> Array:
+        return np.asarray(np.maximum(self.source, self.target))
 
 
-class Pairs:
-    """Some records of a part, with their lengths as batches hold them. A pair is known by its place among them."""
+class Sorting(NamedTuple):
+    """`[pairs]` each."""
 
-    def __init__(self, part: Part, records: Array, framing: Framing, tokenizers: list[Tokenizer]) -> None:
-        source, target = part.corpora[0], part.corpora[-1]
-        self._part, self._tokenizer, self.records = part, tokenizers[-1], records
-        self._source_starts = source.offsets[records] + (not framing.start)
-        self.source_lengths = source.lengths(records) - 2 + sum(framing)
-        self._target_starts = target.offsets[records]
-        self.target_lengths = (target.lengths(records) - 1) * (len(part.corpora) == 2)
-        self._read_source, self._read_target = RowReader(source.ids), RowReader(target.ids)
-        self._source_pad, self._target_pad = (tokenizer.pad_id or 0 for tokenizer in tokenizers)
+    bins: Array
+    """No batch holds pairs of two bins."""
+    keys: Array
+    """Pairs are batched in this order, which must keep the bins in theirs."""
 
-    def __len__(self) -> int:
-        return len(self.records)
 
-    def batch(self, pairs: Array, total_targets: int, *, with_references: bool) -> PairBatch:
-        source_lengths, target_lengths = self.source_lengths[pairs], self.target_lengths[pairs]
-        width = max(int(source_lengths.max()), 1)
-        source = self._read_source(self._source_starts[pairs], width).astype(np.int64)
-        np.putmask(source, np.arange(width) >= source_lengths[:, None], self._source_pad)
-        width = int(target_lengths.max())
-        rows = self._read_target(self._target_starts[pairs], width + 1)
-        inputs, targets = rows[:, :-1].astype(np.int64), rows[:, 1:].astype(np.int64)
-        beyond = np.arange(width) >= target_lengths[:, None]
-        np.putmask(inputs, beyond, self._target_pad)
-        np.putmask(targets, beyond, UNSCORED)
-        records, references = self.records[pairs], None
-        if with_references and self._part.references:
-            references = list(map(self._tokenizer.clean, self._part.references.texts(records)))
-        elif with_references:
-            references = [self._tokenizer.decode(row).rstrip("\n") for row in targets]
-        return PairBatch(
-            from_numpy(source),
-            from_numpy(source_lengths),
-            from_numpy(inputs),
-            from_numpy(targets),
-            from_numpy(records),
-            total_targets,
-            references,
-        )
+def in_file_order(lengths: Lengths) -> Sorting:
+    return Sorting(*[np.zeros(len(lengths.source), np.int64)] * 2)
 
-    def filler(self, like: Array, total_targets: int, *, with_references: bool) -> PairBatch:
-        """One row that weighs nothing, shaped like a real one so that no model trips over it."""
-        batch = self.batch(like[:1], total_targets, with_references=False)
-        batch.source.fill_(self._source_pad)
-        batch.target_inputs.fill_(self._target_pad)
-        batch.targets.fill_(UNSCORED)
-        batch.index.fill_(-1)
-        batch.references = [""] if with_references else None
-        return batch
+
+def by_length(lengths: Lengths) -> Sorting:
+    longest = lengths.longest
+    # Rising and falling in turn, so that a batch which spans two lengths still holds like pairs.
+    difference = (lengths.source - lengths.target) * (1 - 2 * (longest % 2))
+    return Sorting(np.zeros(len(longest), np.int64), longest * (2 * longest.max(initial=0) + 1) + difference)
+
+
+def in_source_bins(lengths: Lengths, *, by_target: bool) -> Sorting:
+    """Within a bin, pairs go by their targets' lengths, or else stay in file order as in MIXER."""
+    bins = lengths.source
+    return Sorting(bins, bins * (lengths.target.max(initial=0) + 1) + lengths.target if by_target else bins)
 
 
 class Groups(NamedTuple):
@@ -84,129 +55,110 @@ class Groups(NamedTuple):
     offsets: Array
     order: Array
 
-    def members(self, group: int) -> Array:
+    def at(self, place: int) -> Array:
+        """The pairs of the epoch's group at this place. Past the last there are none."""
+        if place >= len(self.order):
+            return self.pairs[:0]
+        group = self.order[place]
         return self.pairs[self.offsets[group] : self.offsets[group + 1]]
 
 
 class PairPlan(Plan):
-    _groups_per_step = 1
+    groups_per_step = 1
 
-    def __init__(self, pairs: Pairs, dealing: Dealing, skipped: dict[str, int], *, with_references: bool) -> None:
-        self.dealing = dealing
-        self._pairs, self._skipped, self._with_references = pairs, skipped, with_references
-        self._planned: tuple[object, Groups, Array] | None = None
+    def __init__(self, lengths: Lengths, batching: Batching) -> None:
+        self._lengths, self._batching = lengths, batching
+        self._latest: tuple[object, Groups, Array] | None = None
 
     @abstractmethod
     def _group(self, epoch: int) -> Groups: ...
 
-    @abstractmethod
-    def _rows(self, groups: Groups, step: int, rank: int) -> Array: ...
-
-    def _epoch(self, epoch: int) -> tuple[Groups, Array]:
-        key = self.dealing.key(epoch, "pairs")
-        if self._planned is None or self._planned[0] != key:
-            groups = self._group(epoch)
-            sums = np.diff(offsets_of(self._pairs.target_lengths[groups.pairs])[groups.offsets])[groups.order]
-            totals = np.bincount(np.arange(len(sums)) // self._groups_per_step, sums, self.steps).astype(np.int64)
-            self._planned = key, groups, totals
-        return self._planned[1:]
+    def groups(self, epoch: int) -> Groups:
+        return self._epoch(epoch)[0]
 
     def targets(self, epoch: int, steps: Array) -> Array:
         return np.asarray(self._epoch(epoch)[1][steps])
 
-    def batches(self, epoch: int, first: int, rank: int) -> Iterator[PairBatch]:
-        groups, totals = self._epoch(epoch)
-        for step, total in enumerate(totals[first:].tolist(), first):
-            if len(rows := self._rows(groups, step, rank)):
-                yield self._pairs.batch(rows, total, with_references=self._with_references)
-            else:
-                yield self._pairs.filler(self._rows(groups, step, 0), total, with_references=self._with_references)
-
     def padding(self) -> float:
-        groups, _ = self._epoch(0)
+        groups = self.groups(0)
         if not len(groups.pairs):
             return 0.0
-        sides = [lengths[groups.pairs] for lengths in (self._pairs.source_lengths, self._pairs.target_lengths)]
+        sides = [lengths[groups.pairs] for lengths in self._lengths]
         widths = sum(np.maximum.reduceat(lengths, groups.offsets[:-1]) for lengths in sides)
         return 1 - int(np.sum(sides)) / max(int((widths * np.diff(groups.offsets)).sum()), 1)
 
     def left_out(self) -> dict[str, int]:
-        groups, _ = self._epoch(0)
+        groups = self.groups(0)
         served = int(np.diff(groups.offsets)[groups.order].sum())
-        return {**self._skipped, "pairs in a last, short batch (drop_last)": len(self._pairs) - served}
+        return {"pairs in a last, short batch (drop_last)": len(self._lengths.source) - served}
+
+    def _epoch(self, epoch: int) -> tuple[Groups, Array]:
+        key = self._batching.key(epoch, "pairs")
+        if self._latest is None or self._latest[0] != key:
+            groups = self._group(epoch)
+            sums = np.diff(offsets_of(self._lengths.target[groups.pairs])[groups.offsets])[groups.order]
+            totals = np.bincount(np.arange(len(sums)) // self.groups_per_step, sums, self.steps).astype(np.int64)
+            self._latest = key, groups, totals
+        return self._latest[1:]
+
+
+class Budget(NamedTuple):
+    """A step may hold this many `shares`, in each of which rows x longest side is at most `max_tokens`."""
+
+    max_tokens: int
+    shares: int
 
 
 class SortedPlan(PairPlan):
-    """Pairs sorted by `kinds`, in a new order among equals each epoch, and cut at fixed places within each bin."""
+    """Pairs are sorted, in a new order among equals each epoch, and cut at fixed places within each bin."""
 
-    def __init__(
-        self,
-        pairs: Pairs,
-        bins: Array,
-        kinds: Array,
-        max_tokens: int | None,
-        dealing: Dealing,
-        skipped: dict[str, int],
-        *,
-        with_references: bool,
-    ) -> None:
-        super().__init__(pairs, dealing, skipped, with_references=with_references)
-        self._kinds = np.unique(kinds, return_inverse=True)[1]
-        order = sorted_by(self._kinds)
-        longest = np.maximum(pairs.source_lengths, pairs.target_lengths)[order]
-        sizes, full = [], []
-        for start, stop in pairwise(run_offsets(bins[order]).tolist()):
-            for size, is_full in self._cut(longest[start:stop], max_tokens):
+    def __init__(self, lengths: Lengths, sorting: Sorting, budget: Budget | None, batching: Batching) -> None:
+        super().__init__(lengths, batching)
+        self._keys = np.unique(sorting.keys, return_inverse=True)[1]
+        order = sorted_by(self._keys)
+        longest = lengths.longest[order]
+        sizes, kept = [], []
+        for start, stop in pairwise(run_offsets(sorting.bins[order]).tolist()):
+            for size, is_full in self._cut(longest[start:stop], budget):
                 sizes.append(size)
-                full.append(is_full or not dealing.drop_last)
+                kept.append(is_full or not batching.drop_last)
         # Without a budget any pairs of a bin can be the ones dropped, so that it isn't always the longest.
-        self._dropped_by = bins if max_tokens is None else self._kinds
-        self._kept = np.repeat(np.array(full, bool), sizes)
-        self._offsets = offsets_of(np.array(sizes, np.int64)[full])
+        self._dropped_by = sorting.bins if budget is None else self._keys
+        self._kept = np.repeat(np.array(kept, bool), sizes)
+        self._offsets = offsets_of(np.array(sizes, np.int64)[kept])
         self.steps = len(self._offsets) - 1
 
-    def _cut(self, longest: Array, max_tokens: int | None) -> list[tuple[int, bool]]:
+    def _cut(self, longest: Array, budget: Budget | None) -> list[tuple[int, bool]]:
         """The size of each batch of one bin, and whether it is full."""
-        rows = self.dealing.rows or len(longest) + 1
-        if max_tokens is None:
+        rows = self._batching.rows or len(longest) + 1
+        if budget is None:
             whole, rest = divmod(len(longest), rows)
             return [(rows, True)] * whole + [(rest, False)] * (rest > 0)
         sizes, left = [], len(longest)
         while left:  # from the longest pair down, since it decides how many fit
-            fitting = min(max_tokens // int(longest[left - 1]) * self.dealing.devices, rows)
+            fitting = min(budget.max_tokens // int(longest[left - 1]) * budget.shares, rows)
             sizes.append((min(fitting, left), fitting <= left))
             left -= sizes[-1][0]
         return sizes[::-1]
 
     def _group(self, epoch: int) -> Groups:
-        key = self.dealing.key(epoch, "pairs")
-        if self.dealing.drop_last:
+        key = self._batching.key(epoch, "pairs")
+        if self._batching.drop_last:
             kept = sorted_by(self._dropped_by, key)[self._kept]
-            pairs = kept[sorted_by(self._kinds[kept])]
+            pairs = kept[sorted_by(self._keys[kept])]
         else:
-            pairs = sorted_by(self._kinds, key)
-        return Groups(pairs, self._offsets, permutation(self.steps, self.dealing.key(epoch, "batches")))
-
-    def _rows(self, groups: Groups, step: int, rank: int) -> Array:
-        return groups.members(groups.order[step])[rank :: self.dealing.devices]
+            pairs = sorted_by(self._keys, key)
+        return Groups(pairs, self._offsets, permutation(self.steps, self._batching.key(epoch, "batches")))
 
 
 class StoredPlan(PairPlan):
-    """The file's own batches, each whole on one device. `batch_numbers` gives each pair's."""
+    """The file's own batches, several to a step. `batch_numbers` gives each pair's."""
 
-    def __init__(
-        self, pairs: Pairs, batch_numbers: Array, dealing: Dealing, skipped: dict[str, int], *, with_references: bool
-    ) -> None:
-        super().__init__(pairs, dealing, skipped, with_references=with_references)
-        self._groups_per_step = dealing.devices
-        self._offsets = run_offsets(batch_numbers)
-        count = len(self._offsets) - 1
-        self.steps = count // dealing.devices if dealing.drop_last else -(-count // dealing.devices)
+    def __init__(self, lengths: Lengths, batch_numbers: Array, groups_per_step: int, batching: Batching) -> None:
+        super().__init__(lengths, batching)
+        self.groups_per_step, self._offsets = groups_per_step, run_offsets(batch_numbers)
+        self.steps = batching.steps_for(len(self._offsets) - 1, groups_per_step)
 
     def _group(self, epoch: int) -> Groups:
-        order = permutation(len(self._offsets) - 1, self.dealing.key(epoch, "batches"))
-        return Groups(np.arange(len(self._pairs)), self._offsets, order[: self.steps * self.dealing.devices])
-
-    def _rows(self, groups: Groups, step: int, rank: int) -> Array:
-        place = step * self.dealing.devices + rank
-        return groups.members(groups.order[place]) if place < len(groups.order) else groups.pairs[:0]
+        order = permutation(len(self._offsets) - 1, self._batching.key(epoch, "batches"))
+        return Groups(np.arange(self._offsets[-1]), self._offsets, order[: self.steps * self.groups_per_step])

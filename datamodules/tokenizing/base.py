@@ -5,19 +5,20 @@ import os
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from ..arrays import Array
-from ..cache import digest_of
-from ..errors import DataError
+from ..basics.arrays import Array
+from ..basics.cache import digest_of
+from ..basics.errors import DataError
+from ..formats.source import IdSpace
 
-VOCAB_FORMAT = 1
-MARKS = {"pad": "<pad>", "unk": "<unk>", "bos": "<s>", "eos": "</s>"}
+VOCAB_FORMAT = 2
+SPELLINGS = {"pad": "<pad>", "unk": "<unk>", "bos": "<s>", "eos": "</s>"}
 
 
 class Scanner(Protocol):
@@ -26,34 +27,47 @@ class Scanner(Protocol):
     def scan(self, blocks: Iterable[str], name: str) -> Iterator[Array]: ...
 
     @property
-    def marks(self) -> tuple[int, int]:
-        """The codes of the start mark and the end mark."""
+    def markers(self) -> tuple[int, int]:
+        """The codes of the start marker and the end marker."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Tokenizer(ABC):
-    """Text to ids and back. Marks are ids, not words: no text encodes to one, except to the unknown mark."""
+    """Text to ids and back. Special tokens are ids, not words: no text encodes to one, except to the unknown token."""
 
     kind: ClassVar[str]
-    marks: dict[str, int] = field(default_factory=dict)
+    token_separator: ClassVar[str] = ""
+    """What stands between two tokens in decoded text."""
+    has_documents: ClassVar[bool] = False
+    """Whether EOS ends each document of running text."""
+    ends_lines: ClassVar[bool] = False
+    """Whether EOS ends each line of running text."""
+    is_characters: ClassVar[bool] = False
+
+    special_ids: dict[str, int] = field(default_factory=dict)
+    """The ids of those of "pad", "unk", "bos" and "eos" that it has."""
     normalize: str | None = None
     lowercase: bool = False
 
     @property
     def pad_id(self) -> int | None:
-        return self.marks.get("pad")
+        return self.special_ids.get("pad")
 
     @property
     def unk_id(self) -> int | None:
-        return self.marks.get("unk")
+        return self.special_ids.get("unk")
 
     @property
     def bos_id(self) -> int | None:
-        return self.marks.get("bos")
+        return self.special_ids.get("bos")
 
     @property
     def eos_id(self) -> int | None:
-        return self.marks.get("eos")
+        return self.special_ids.get("eos")
+
+    @property
+    def id_space(self) -> IdSpace:
+        return IdSpace(self.vocab_size, self.bos_id, self.eos_id)
 
     @property
     def line_end_id(self) -> int | None:
@@ -66,10 +80,10 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
-        """The ids of `text`, with no marks around them."""
+        """The ids of `text`, with no special tokens around them."""
 
     def decode(self, ids: Iterable[int] | Any) -> str:
-        """The text of a list, array or tensor of ids. Padding, start marks and -100 are passed over."""
+        """The text of a list, array or tensor of ids. Padding, BOS and -100 are passed over."""
         silent = {self.pad_id, self.bos_id} - {self.eos_id}
         listed = ids.tolist() if hasattr(ids, "tolist") else map(int, ids)
         return self._decode([token for token in listed if token >= 0 and token not in silent])
@@ -87,7 +101,7 @@ class Tokenizer(ABC):
 
     @cached_property
     def byte_lengths(self) -> Array | None:
-        """The bytes of text behind each id, for tokenizers that lose none. A mark counts as one, like a line end."""
+        """The bytes of text behind each id, for tokenizers that lose none. A special token counts as one."""
         return None
 
     def clean(self, text: str) -> str:
@@ -96,21 +110,21 @@ class Tokenizer(ABC):
             text = text.lower()
         return unicodedata.normalize(self.normalize, text) if self.normalize else text  # type: ignore[arg-type]
 
-    def with_marks(self, *names: str) -> Self:
-        """This tokenizer with any missing marks added at the end. An end mark can serve as the start mark."""
+    def with_special_tokens(self, *names: str) -> Self:
+        """This tokenizer with any missing special tokens added at the end. EOS can serve as BOS."""
         tokenizer = self
         for name in names:
-            if name == "bos" and name not in tokenizer.marks and tokenizer.eos_id is not None:
-                tokenizer = replace(tokenizer, marks={**tokenizer.marks, name: tokenizer.eos_id})
-            elif name not in tokenizer.marks:
-                marks = {**tokenizer.marks, name: tokenizer.vocab_size}
-                tokenizer = replace(tokenizer._extended(MARKS[name]), marks=marks)
+            if name == "bos" and name not in tokenizer.special_ids and tokenizer.eos_id is not None:
+                tokenizer = replace(tokenizer, special_ids={**tokenizer.special_ids, name: tokenizer.eos_id})
+            elif name not in tokenizer.special_ids:
+                special_ids = {**tokenizer.special_ids, name: tokenizer.vocab_size}
+                tokenizer = replace(tokenizer._extended(SPELLINGS[name]), special_ids=special_ids)
         return tokenizer
 
     def state_dict(self) -> dict[str, Any]:
         """Everything about this tokenizer, as plain values."""
-        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "kind"}
-        return {"seqfeed_vocabulary": VOCAB_FORMAT, "kind": self.kind, **fields}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {"seqfeed_vocabulary": VOCAB_FORMAT, "kind": self.kind, **values}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that the `vocab` option takes."""
@@ -124,8 +138,8 @@ class Tokenizer(ABC):
     def _spellings(self) -> object:
         return [self.spell(token) for token in range(self.vocab_size)]
 
-    def _table_with_marks(self, table: Array, scanner: Scanner) -> Array:
-        table[list(scanner.marks)] = [self.marks.get("bos", -1), self.marks.get("eos", -1)]
+    def _table_with_markers(self, table: Array, scanner: Scanner) -> Array:
+        table[list(scanner.markers)] = [self.special_ids.get("bos", -1), self.special_ids.get("eos", -1)]
         return table
 
     @abstractmethod
@@ -150,6 +164,7 @@ class IdTokenizer(Tokenizer):
     """For ids that came without a vocabulary. Its text is the numbers themselves."""
 
     kind = "ids"
+    token_separator = " "
     size: int
 
     @property

@@ -6,25 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from ..cache import Cache
-from ..errors import MAX_VOCAB, DataError
-from ..formats import torch7
-from ..formats.reading import Reading
-from ..formats.records import marked_bytes
-from ..formats.sources import File
+from ..basics.errors import MAX_VOCAB, DataError
+from ..formats.files import File
+from ..formats.lua import torch7
+from ..formats.markers import marked_bytes
 from ..formats.text import line_blocks
 from .base import Tokenizer
 from .symbols import ByteTokenizer
 from .words import WordTokenizer
 
-_SEQ2SEQ_ATTN_MARKS = {"pad": 0, "unk": 1, "bos": 2, "eos": 3}
-_BILLION_WORDS_MARKS = {"unk": "<UNK>", "bos": "<S>", "eos": "</S>"}
+_SEQ2SEQ_ATTN_SPECIAL_TOKENS = {"pad": 0, "unk": 1, "bos": 2, "eos": 3}
+_BILLION_WORDS_SPECIAL_TOKENS = {"unk": "<UNK>", "bos": "<S>", "eos": "</S>"}
 
 
-def from_dict_file(file: File, reading: Reading) -> Tokenizer:
+def from_dict_file(file: File) -> Tokenizer:
     """seq2seq-attn: on each line a word, a space and its id."""
     words = {}
-    lines = chain.from_iterable(line_blocks(file, Reading(encoding=reading.encoding)))
+    lines = chain.from_iterable(line_blocks(file))
     for number, line in enumerate(lines, 1):
         word, _, token = line.rstrip().rpartition(" ")
         if word and token.isdecimal() and len(token) < 10 and int(token) not in words:
@@ -33,13 +31,13 @@ def from_dict_file(file: File, reading: Reading) -> Tokenizer:
             raise DataError(
                 f"{file.name}, line {number:,}, isn't a word, a space and a new id: {line[:60]!r}. Mend it."
             )
-    if len(words) < len(_SEQ2SEQ_ATTN_MARKS):
-        raise DataError(f"{file.name} lacks the four marks that begin a .dict file. Get a whole copy.")
-    return WordTokenizer(symbols=_in_order(file, words, len(words)), marks=dict(_SEQ2SEQ_ATTN_MARKS))
+    if len(words) < len(_SEQ2SEQ_ATTN_SPECIAL_TOKENS):
+        raise DataError(f"{file.name} lacks the four special tokens that begin a .dict file. Get a whole copy.")
+    return WordTokenizer(symbols=_in_order(file, words, len(words)), special_ids=dict(_SEQ2SEQ_ATTN_SPECIAL_TOKENS))
 
 
-def from_torch7(file: File, cache: Cache) -> Tokenizer:
-    table = torch7.load(file.seekable_path(cache), name=file.name)
+def from_torch7(file: File) -> Tokenizer:
+    table = torch7.load(file.seekable_path(), name=file.name)
     if isinstance(table, dict) and table:
         if isinstance(table.get("index_to_symbol"), dict) and isinstance(table.get("index_to_freq"), np.ndarray):
             return _facebook(file, table)
@@ -58,18 +56,20 @@ def _facebook(file: File, table: Mapping[str, Any]) -> Tokenizer:
     """SCRNNs and MIXER. Both leave stale entries above the true size."""
     size = table.get("nwords", len(table["index_to_freq"]))
     symbols = _in_order(file, table["index_to_symbol"], size)
-    marks = {"unk": 0}
+    special_ids = {"unk": 0}
     if type(separator := table.get("separatorIndex")) is int and 0 < separator <= size:
-        marks["eos"] = separator - 1
-    tokenizer = WordTokenizer(symbols=symbols, marks=marks)
-    return tokenizer.with_marks("bos", "pad") if "nwords" in table else tokenizer
+        special_ids["eos"] = separator - 1
+    tokenizer = WordTokenizer(symbols=symbols, special_ids=special_ids)
+    return tokenizer.with_special_tokens("bos", "pad") if "nwords" in table else tokenizer
 
 
 def _billion_words(file: File, words: Mapping[int, str]) -> Tokenizer:
     size = max(words)
     symbols = _in_order(file, {**dict.fromkeys(range(1, min(size, MAX_VOCAB) + 1), ""), **words}, size)
-    marks = {name: symbols.index(spelling) for name, spelling in _BILLION_WORDS_MARKS.items() if spelling in symbols}
-    return WordTokenizer(symbols=symbols, marks=marks)
+    special_ids = {
+        name: symbols.index(spelling) for name, spelling in _BILLION_WORDS_SPECIAL_TOKENS.items() if spelling in symbols
+    }
+    return WordTokenizer(symbols=symbols, special_ids=special_ids)
 
 
 def _in_order(file: File, words: Mapping[int, Any], size: object, *, spell: bool = True) -> list[str]:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..formats.records import marked_bytes
-from .blocks import grouped, map_ahead, recut
+from ..basics.arrays import Array
+from ..basics.threads import grouped, map_ahead
+from ..formats.markers import marked_bytes
+from .cutting import recut
 
 GROUP_BYTES = 1 << 22  # the more text at once, the smaller its share of distinct pieces
 # Past these, the remembered pieces are forgotten, which bounds memory.

@@ -4,15 +4,17 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from ..cache import Cache
-from ..errors import DataError
+from ..basics.cache import Cache
+from ..basics.errors import DataError
+from ..formats.checkpoint import read_checkpoint
+from ..formats.files import File, files_at
+from ..formats.lua.data import Torch7File
 from ..formats.reading import Reading
-from ..formats.sources import File, files_at
+from ..formats.registry import FORMATS
 from ..formats.text import text_blocks
 from . import dictionaries
 from .base import VOCAB_FORMAT, IdTokenizer, Tokenizer
@@ -26,10 +28,12 @@ _CLASSES: dict[str, type[Tokenizer]] = {
 
 
 def tokenizer_from_state(state: Mapping[str, Any]) -> Tokenizer:
-    """The inverse of `Tokenizer.state_dict`."""
+    """The inverse of `Tokenizer.state_dict`, for every format that was released."""
     fields = dict(state)
     if (version := fields.pop("seqfeed_vocabulary")) > VOCAB_FORMAT:
         raise DataError(f"This vocabulary has format {version}, from a newer seqfeed. Upgrade seqfeed.")
+    if version == 1:
+        fields["special_ids"] = fields.pop("marks")
     return _CLASSES[fields.pop("kind")](**fields)
 
 
@@ -40,13 +44,13 @@ def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:
 
 def stored_tokenizers(location: str | os.PathLike[str], reading: Reading, cache: Cache) -> list[Tokenizer]:
     """The tokenizer in a file, or both from a checkpoint for pairs."""
-    file, *others = files_at(os.fspath(location), cache)
+    file, *others = files_at(os.fspath(location), Reading(reading.encoding), cache)
     if others:
         raise DataError(f"A vocabulary is one file, but {others[0].name} was found beside {file.name}. Name one.")
-    if file.kind == "torch7":
-        return [dictionaries.from_torch7(file, cache)]
+    if FORMATS.get(file.extension) is Torch7File:
+        return [dictionaries.from_torch7(file)]
     if ".dict" in Path(file.name.lower()).suffixes[-2:]:
-        return [dictionaries.from_dict_file(file, reading)]
+        return [dictionaries.from_dict_file(file)]
     if file.name.lower().endswith(".ckpt") or zipfile.is_zipfile(file.path):
         for part in read_checkpoint(file.path, file.name).values():
             if isinstance(part, dict) and part.get("vocabularies"):
@@ -55,19 +59,8 @@ def stored_tokenizers(location: str | os.PathLike[str], reading: Reading, cache:
     return [_from_json(file)]
 
 
-def read_checkpoint(path: str | os.PathLike[str], name: str | None = None) -> dict[str, Any]:
-    """A checkpoint's content, without running any code in it and without reading its tensors yet."""
-    try:
-        return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=True))
-    except Exception as error:  # a damaged archive or pickle can raise almost anything
-        cause = str(error).partition("\n")[0]
-        raise DataError(
-            f"{name or path} can't be read as a checkpoint: {cause}. Check the path and the file."
-        ) from error
-
-
 def _from_json(file: File) -> Tokenizer:
-    text = "".join(text_blocks(file, Reading()))
+    text = "".join(text_blocks(replace(file, reading=Reading())))
     try:
         content = json.loads(text)
         if "seqfeed_vocabulary" in content:

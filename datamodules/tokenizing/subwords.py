@@ -10,21 +10,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array
-from ..errors import DataError
-from ..formats.records import END, START, START_BYTE, marked_text
-from .base import MARKS, Scanner, Tokenizer
-from .blocks import recut
+from ..basics.arrays import Array
+from ..basics.errors import DataError
+from ..formats.markers import END, START, START_BYTE, marked_text
+from .base import SPELLINGS, Scanner, Tokenizer
+from .cutting import recut
 from .pieces import PieceScanner
 
 DEFAULT_BPE_SIZE = 8000
-_MARK_SPELLINGS = {
+_USUAL_SPELLINGS = {
     "pad": ("<pad>", "[PAD]", "<|pad|>", "<|padding|>"),
     "unk": ("<unk>", "[UNK]"),
     "bos": ("<s>", "<bos>", "[BOS]", "[CLS]", "<|begin_of_text|>", "<|startoftext|>"),
     "eos": ("</s>", "<eos>", "[EOS]", "[SEP]", "<|end_of_text|>", "<|endoftext|>"),
 }
-_AT_MARKS = re.compile(f"([{START}{END}])")
+_AT_MARKERS = re.compile(f"([{START}{END}])")
 _WORD_END = re.compile(r"(?<=\S)[ \n]")
 _PART_CHARS = 1 << 15
 _PARTS_AT_ONCE = 16
@@ -37,6 +37,7 @@ class SubwordTokenizer(Tokenizer):
     """`definition` is the text of a `tokenizer.json`. `trained_here` marks a BPE fitted by seqfeed."""
 
     kind = "subword"
+    has_documents = True
     definition: str
     trained_here: bool = False
 
@@ -45,7 +46,7 @@ class SubwordTokenizer(Tokenizer):
         special = {added.content: token for token, added in backend.get_added_tokens_decoder().items() if added.special}
         marks = {
             name: special[spelling]
-            for name, spellings in _MARK_SPELLINGS.items()
+            for name, spellings in _USUAL_SPELLINGS.items()
             for spelling in reversed(spellings)
             if spelling in special
         }
@@ -53,7 +54,7 @@ class SubwordTokenizer(Tokenizer):
         backend.no_padding()
         if getattr(backend.model, "dropout", None):
             backend.model.dropout = None
-        return cls(definition=backend.to_str(), marks=marks, **options).with_marks("eos", "bos")
+        return cls(definition=backend.to_str(), special_ids=marks, **options).with_special_tokens("eos", "bos")
 
     @classmethod
     def from_hub(cls, name: str, **options: Any) -> Self:
@@ -72,10 +73,12 @@ class SubwordTokenizer(Tokenizer):
         """Byte-level BPE, which encodes any text and decodes it unchanged."""
         import tokenizers
 
-        special = [MARKS["pad"], MARKS["bos"], MARKS["eos"]]
+        special = [SPELLINGS["pad"], SPELLINGS["bos"], SPELLINGS["eos"]]
         alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
         if (size := max_vocab or DEFAULT_BPE_SIZE) < (least := len(alphabet) + len(special)):
-            raise DataError(f"BPE needs an id for every byte and mark, so `max_vocab` must be at least {least}.")
+            raise DataError(
+                f"BPE needs an id for every byte and special token, so `max_vocab` must be at least {least}."
+            )
         backend = tokenizers.Tokenizer(tokenizers.models.BPE())
         backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
         backend.decoder = tokenizers.decoders.ByteLevel()
@@ -133,7 +136,7 @@ class SubwordTokenizer(Tokenizer):
         return _ByteLevelScanner(self) if self._splits_like_gpt2 else _WholeTextScanner(self)
 
     def table(self, scanner: Scanner) -> Array:
-        return self._table_with_marks(np.arange(self.vocab_size + 2, dtype=np.int32), scanner)
+        return self._table_with_markers(np.arange(self.vocab_size + 2, dtype=np.int32), scanner)
 
     @cached_property
     def byte_lengths(self) -> Array:
@@ -145,7 +148,7 @@ class SubwordTokenizer(Tokenizer):
             twice = self._backend.decode_batch([[token, token] for token in tokens], skip_special_tokens=False)
             added = (two[len(one) :].replace("\ufffd", "?") for one, two in zip(once, twice, strict=True))
             lengths = np.array([len(text.encode()) for text in added])
-        lengths[list(self.marks.values())] = 1
+        lengths[list(self.special_ids.values())] = 1
         return lengths
 
     @cached_property
@@ -182,7 +185,7 @@ class _ByteLevelScanner(PieceScanner):
 
     def __init__(self, tokenizer: SubwordTokenizer) -> None:
         self._tokenizer = tokenizer
-        self.marks = (tokenizer.vocab_size, tokenizer.vocab_size + 1)
+        self.markers = (tokenizer.vocab_size, tokenizer.vocab_size + 1)
 
     def _last_cut(self, block: str) -> int:
         return next(_word_ends(block), 0)
@@ -197,7 +200,7 @@ class _ByteLevelScanner(PieceScanner):
     def _encode(self, pieces: list[bytes], name: str) -> tuple[Array, Array]:
         texts = list(map(marked_text, pieces))
         marks = sorted(
-            (texts.index(mark), code) for mark, code in zip((START, END), self.marks, strict=True) if mark in texts
+            (texts.index(mark), code) for mark, code in zip((START, END), self.markers, strict=True) if mark in texts
         )
         for place, _ in marks:
             texts[place] = ""
@@ -212,13 +215,13 @@ class _WholeTextScanner:
 
     def __init__(self, tokenizer: SubwordTokenizer) -> None:
         self._tokenizer = tokenizer
-        self.marks = (tokenizer.vocab_size, tokenizer.vocab_size + 1)
+        self.markers = (tokenizer.vocab_size, tokenizer.vocab_size + 1)
 
     def scan(self, blocks: Iterable[str], name: str) -> Iterator[Array]:
         small = (block[start : start + _PART_CHARS] for block in blocks for start in range(0, len(block), _PART_CHARS))
         parts = recut(small, self._last_cut, name)
         while some := list(islice(parts, _PARTS_AT_ONCE)):
-            texts = [text for part in some for text in _AT_MARKS.split(part) if text]
+            texts = [text for part in some for text in _AT_MARKERS.split(part) if text]
             yield np.fromiter(chain.from_iterable(self._tokenizer.encode_marked(texts)), np.uint32)
 
     def _last_cut(self, block: str) -> int:

@@ -11,11 +11,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, added, counts_of
-from ..errors import DataError
-from ..formats.records import END, END_BYTE, START, START_BYTE, marked_bytes
-from .base import MARKS, Scanner, Tokenizer
-from .blocks import after_white_space, map_ahead, recut
+from ..basics.arrays import Array, added, counts_of
+from ..basics.errors import DataError
+from ..basics.threads import map_ahead
+from ..formats.markers import END, END_BYTE, START, START_BYTE, marked_bytes
+from .base import SPELLINGS, Scanner, Tokenizer
+from .cutting import after_white_space, recut
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -34,25 +35,25 @@ class SymbolTokenizer(Tokenizer):
         return self.symbols[token]
 
     def fitted(self, scanner: Any, counts: Array, min_count: int, max_vocab: int | None) -> Self:
-        """The marks, then the symbols counted often enough: by falling count, and in code point order when tied."""
+        """The special tokens, then the symbols counted often enough: by falling count, then by code point."""
         frequent = counts >= min_count
-        frequent[[code for code in scanner.marks if code < len(counts)]] = False
+        frequent[[code for code in scanner.markers if code < len(counts)]] = False
         codes = np.flatnonzero(frequent)
         found = scanner.spell(codes.tolist())
         order = np.array(sorted(range(len(found)), key=found.__getitem__), int)
         ranked = list(map(found.__getitem__, order[np.argsort(-counts[codes[order]], kind="stable")].tolist()))
         with suppress(ValueError):
-            ranked.remove(MARKS["unk"])
+            ranked.remove(SPELLINGS["unk"])
         if max_vocab is not None and max_vocab <= len(self.symbols):
             raise DataError(
-                f"`max_vocab` counts the {len(self.symbols)} marks too, so {max_vocab} is too few. Raise it."
+                f"`max_vocab` counts the {len(self.symbols)} special tokens too, so {max_vocab} is too few. Raise it."
             )
         return replace(self, symbols=[*self.symbols, *ranked][:max_vocab])
 
     @cached_property
     def _ids(self) -> dict[str, int]:
         words: list[Any] = list(self.symbols)
-        for token in self.marks.values():
+        for token in self.special_ids.values():
             words[token] = None
         ids = dict(zip(words, range(len(words)), strict=True))
         ids.pop(None, None)
@@ -60,12 +61,12 @@ class SymbolTokenizer(Tokenizer):
 
     def _look_up(self, symbols: Sequence[str]) -> list[int]:
         if self.unk_id is None and (strange := set(symbols) - self._ids.keys()):
-            raise DataError(f"The vocabulary has neither {min(strange)!r} nor an unknown mark. Leave that out.")
+            raise DataError(f"The vocabulary has neither {min(strange)!r} nor an unknown token. Leave that out.")
         return [self._ids.get(symbol, self._fallback) for symbol in symbols]
 
     @property
     def _fallback(self) -> int:
-        return self.marks.get("unk", -1)
+        return self.special_ids.get("unk", -1)
 
     def _spellings(self) -> object:
         return self.symbols
@@ -75,7 +76,7 @@ class SymbolTokenizer(Tokenizer):
 
 
 class _ByteScanner:
-    marks = (START_BYTE, END_BYTE)
+    markers = (START_BYTE, END_BYTE)
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._clean = tokenizer.clean
@@ -88,7 +89,7 @@ class _ByteScanner:
 class CharScanner:
     """Codes are code points. `counts` has how often each has been seen."""
 
-    marks = (ord(START), ord(END))
+    markers = (ord(START), ord(END))
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
@@ -139,7 +140,7 @@ class _UnitTokenizer(SymbolTokenizer):
     def table(self, scanner: Scanner) -> Array:
         table = np.full(self._code_count(), self._fallback, np.int32)
         table[list(map(ord, self._ids))] = list(self._ids.values())
-        return self._table_with_marks(table, scanner)
+        return self._table_with_markers(table, scanner)
 
     def _decode(self, ids: list[int]) -> str:
         eos = self.eos_id
@@ -151,6 +152,7 @@ class CharTokenizer(_UnitTokenizer):
     """One id for each Unicode code point."""
 
     kind = "char"
+    is_characters = True
 
     def encode(self, text: str) -> list[int]:
         return self._look_up(self.clean(text))

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..errors import MAX_VOCAB, DataError
-from ..formats.records import END, START, START_BYTE, marked_text
+from ..basics.arrays import Array
+from ..basics.errors import MAX_VOCAB, DataError
+from ..formats.markers import END, START, START_BYTE, marked_text
 from .base import Scanner
-from .blocks import after_white_space
+from .cutting import after_white_space
 from .pieces import PieceScanner
 from .symbols import SymbolTokenizer
 
-_NEXT_PIECE = b"\xfd"  # no byte of UTF-8, like the marks
+_NEXT_PIECE = b"\xfd"  # no byte of UTF-8, like the markers
 
 
 class _WordScanner(PieceScanner):
     """Codes number the words as they first appear."""
 
-    marks = (1, 2)
+    markers = (1, 2)
 
     def __init__(self, clean: Callable[[str], str], running: bool) -> None:
         self._clean = clean
@@ -54,9 +54,11 @@ class _WordScanner(PieceScanner):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class WordTokenizer(SymbolTokenizer):
-    """One id for each word. A line end is the end mark."""
+    """One id for each word. A line end is EOS."""
 
     kind = "word"
+    token_separator = " "
+    ends_lines = True
 
     def encode(self, text: str) -> list[int]:
         first, *others = self.clean(text).replace("\r\n", "\n").replace("\r", "\n").split("\n")
@@ -71,7 +73,7 @@ class WordTokenizer(SymbolTokenizer):
 
     def table(self, scanner: Any) -> Array:
         table = np.fromiter(map(self._ids.get, scanner.words, repeat(self._fallback)), np.int32, len(scanner.words))
-        return self._table_with_marks(table, scanner)
+        return self._table_with_markers(table, scanner)
 
     def _decode(self, ids: list[int]) -> str:
         lines: list[list[str]] = [[]]

@@ -1,0 +1,116 @@
+"""Adds what shipped configs and checkpoints know to a user's arguments, before they are parsed."""
+
+import json
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+from jsonargparse import Namespace
+from lightning.pytorch.cli import LightningArgumentParser
+
+from seqfeed import datamodules
+from seqfeed.datamodules import DataError
+from seqfeed.datamodules.toolkit import printable, redact
+
+from . import COMMANDS
+from .configs import located, shipped
+
+CONFIG_KEY = "seqfeed_config"
+CONFIG_FLAGS = ("--config", "-c")
+_ONE_SIDE = re.compile(r"(--data\.[\w.]+)\.(source|target)")
+_ABOUT_THE_PARSER = re.compile(
+    r"Does not validate against.*|Subtypes:.*|Errors:|- Expected a <class 'NoneType'>|Given value.*"
+)
+
+
+class Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        """The mistake alone: the usage of every option would bury it."""
+        if not self.exit_on_error:
+            super().error(message, ex)
+        message = " ".join(_ABOUT_THE_PARSER.sub("", message).split())
+        print(f"error: {printable(redact(message))}\nSee --help for the options.", file=sys.stderr)
+        sys.exit(2)
+
+
+def parser_for(command: str) -> Parser:
+    return Parser(prog=f"{Path(sys.argv[0]).name} {command}", description=COMMANDS[command][1])
+
+
+def spelled_out(arguments: list[str]) -> list[str]:
+    """With shipped configs as paths, and `--data.train.source` joined to its target."""
+    parts = iter([part for each in arguments for part in (each.split("=", 1) if _is_ours(each) else [each])])
+    parted: list[str] = []
+    sides: dict[str, dict[str, str]] = {}
+    for part in parts:
+        if side := _ONE_SIDE.fullmatch(part):
+            sides.setdefault(side[1], {})[side[2]] = next(parts, "")
+        else:
+            parted.append(part)
+    parted += [f"{option}={json.dumps(files, ensure_ascii=False)}" for option, files in sides.items()]
+    for place in value_places(parted, *CONFIG_FLAGS):
+        config = parted[place] = located(parted[place])
+        if config != "-" and ":" not in config and not Path(config).exists():
+            raise DataError(f"There is no config {config}. Name a YAML file, or one of {', '.join(shipped())}.")
+    return parted
+
+
+def _is_ours(argument: str) -> bool:
+    flag = argument.partition("=")[0]
+    return flag in ("--config", "--ckpt_path") or bool(_ONE_SIDE.fullmatch(flag))
+
+
+def value_places(arguments: list[str], *flags: str) -> list[int]:
+    return [place + 1 for place, argument in enumerate(arguments[:-1]) if argument in flags]
+
+
+def as_config(**sections: Any) -> list[str]:
+    return ["--config", json.dumps(sections, ensure_ascii=False)]
+
+
+def stored_sections(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """The `data` and `trainer` that a checkpoint was made with, unless they name code other than our DataModules."""
+    stored, sections = checkpoint.get(CONFIG_KEY, {}), {}
+    data = stored.get("data") or {}
+    ours = [f"{datamodules.__name__}.{name}" for name in datamodules.__all__]
+    if data.get("class_path") in ours and is_plain(data.get("init_args")):
+        sections["data"] = {"class_path": data["class_path"], "init_args": data["init_args"]}
+    if "trainer" in stored and is_plain(stored["trainer"]) and not stored["trainer"].get("callbacks"):
+        settings = (value for name, value in stored["trainer"].items() if name != "default_root_dir")
+        if all(map(_names_no_module, settings)):
+            sections["trainer"] = stored["trainer"]
+    return sections
+
+
+def _names_no_module(value: Any) -> bool:
+    """Where the Trainer takes an object, the parser imports a dotted string too."""
+    if isinstance(value, list | tuple):
+        return all(map(_names_no_module, value))
+    return not isinstance(value, str) or bool(re.fullmatch(r"[\w:,-]*", value))
+
+
+def is_plain(value: Any) -> bool:
+    """Whether the parser will take this as values, rather than as a class to import and call."""
+    if isinstance(value, str):
+        with suppress(yaml.YAMLError):
+            parsed = yaml.safe_load(value)
+            return not isinstance(parsed, dict | list) or is_plain(parsed)
+    if isinstance(value, dict):
+        return all(str(key).isidentifier() and key != "class_path" for key in value) and all(
+            map(is_plain, value.values())
+        )
+    return not isinstance(value, list | tuple) or all(map(is_plain, value))
+
+
+def redacted(value: Any) -> Any:
+    """A copy of a config without the credentials in its addresses."""
+    if isinstance(value, Namespace):
+        return Namespace(**redacted(vars(value)))
+    if isinstance(value, dict):
+        return {key: redacted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(redacted, value))
+    return redact(value) if isinstance(value, str) else value

@@ -1,0 +1,36 @@
+"""Works on a stream of blocks in threads."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+_THREADS = min(os.cpu_count() or 1, 4)
+
+
+def grouped(items: Iterable[T], size_of: Callable[[T], int], least: int) -> Iterator[list[T]]:
+    """Consecutive items, in groups that each but the last have a total size of `least` or more."""
+    group: list[T] = []
+    size = 0
+    for item in items:
+        group.append(item)
+        if (size := size + size_of(item)) >= least:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map` in threads, in order, holding only a few results at a time."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        running: deque[Future[R]] = deque()
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > _THREADS:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

@@ -1,0 +1,61 @@
+"""The table of formats, and the way from what a user names to sources in a fixed order."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ..basics.cache import Cache
+from .delimited import CsvFile, TsvFile
+from .files import File, files_at
+from .ids import BinFile, NpyFile
+from .jsonl import JsonLinesFile
+from .lua.data import Torch7File
+from .lua.hdf5 import Hdf5File
+from .memory import Texts, in_memory
+from .parquet import ParquetFile
+from .reading import Reading
+from .source import Source
+from .text import TextFile
+
+# Any other extension is plain text.
+FORMATS: dict[str, type[File]] = {
+    "tsv": TsvFile,
+    "tab": TsvFile,
+    "csv": CsvFile,
+    "jsonl": JsonLinesFile,
+    "ndjson": JsonLinesFile,
+    "json": JsonLinesFile,
+    "parquet": ParquetFile,
+    "pq": ParquetFile,
+    "npy": NpyFile,
+    "bin": BinFile,
+    "hdf5": Hdf5File,
+    "h5": Hdf5File,
+    "t7": Torch7File,
+    "th7": Torch7File,
+}
+_PATH_LIKE = re.compile(r"\S*\w\.[A-Za-z]\w{0,7}|(\.{0,2}|~)/\S+|[\w:]+://\S+|\S+/\S*\*\S*")
+
+
+def sources_of(given: Any, reading: Reading, cache: Cache) -> list[Source]:
+    """Every source that `given` stands for."""
+    if isinstance(given, str | os.PathLike):
+        files = files_at(os.fspath(given), reading, cache)
+        return [file.read_as(FORMATS.get(file.extension, TextFile)) for file in files]
+    if isinstance(given, list | tuple) and _holds_paths(given):
+        return [source for item in given for source in sources_of(item, reading, cache)]
+    return [in_memory(given, reading)]
+
+
+def _holds_paths(items: Sequence[Any]) -> bool:
+    """Whether most items exist or look like paths, so that one mistyped path is an error rather than text."""
+    sample = items[:1000]
+    if isinstance(items, Texts) or not sample or not all(isinstance(item, str | os.PathLike) for item in sample):
+        return False
+    paths = sum(not isinstance(item, str) or os.path.exists(item) or _is_path_like(item) for item in sample)
+    return 2 * paths >= len(sample)
+
+
+def _is_path_like(item: str) -> bool:
+    return len(item) < 2048 and bool(_PATH_LIKE.fullmatch(item) or re.search(r"\.(txt|[tc]sv|jsonl|gz)$", item))

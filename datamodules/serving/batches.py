@@ -1,0 +1,117 @@
+"""What the loaders yield. Tensors are batch first, and ids are int64."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+UNSCORED = -100
+
+
+class Batch:
+    total_targets: int
+    """The scored targets of this step, over all devices."""
+    weight: float
+    """Turns this batch's summed loss into its part of the mean over all devices and accumulated batches."""
+    _host: Self | None = None
+
+    def to(self, device: torch.device | str, **_: Any) -> Self:
+        """The batch on `device`. To a GPU it is copied from pinned memory, without waiting."""
+        device = torch.device(device)
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        if all(tensor.device == device for tensor in tensors.values()):
+            return self
+        moved = object.__new__(type(self))
+        vars(moved).update(vars(self), _host=self.host)
+        for name, tensor in tensors.items():
+            pin = device.type == "cuda" and tensor.is_cpu
+            setattr(moved, name, (tensor.pin_memory() if pin else tensor).to(device, non_blocking=pin))
+        return moved
+
+    @property
+    def host(self) -> Self:
+        """The batch as it was made, on the CPU: reading it never waits for a GPU."""
+        return self._host or self
+
+
+@dataclass(eq=False)
+class LMBatch(Batch):
+    """A window of each row or lane."""
+
+    inputs: Tensor
+    """`[B, T]`; for vectors `[B, T, ...]`."""
+    targets: Tensor
+    """The token after each input, or -100 where nothing is scored."""
+    reset: Tensor
+    """`[B, T]`, true where a model must forget before reading that input."""
+    total_targets: int
+    scored: Tensor | None = None
+    """The mask of a batch of vectors, whose targets can't hold -100."""
+    index: Tensor | None = None
+    """In prediction, `[B, T]`: each target's token number, or in packed lanes its record's. -1 where unscored."""
+    weight: float = 1.0
+
+    @property
+    def mask(self) -> Tensor:
+        """`[B, T]`, true at the scored steps."""
+        return self.targets != UNSCORED if self.scored is None else self.scored
+
+    @property
+    def position_ids(self) -> Tensor:
+        """`[B, T]`, counting from 0 at each reset and at the window's start."""
+        steps = torch.arange(self.reset.shape[1], device=self.reset.device)
+        return steps - (steps * self.reset).cummax(1).values
+
+    def one_hot(self, vocab_size: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        """The inputs as `[B, T, vocab_size]`, made on their device."""
+        rows = torch.zeros(*self.inputs.shape, vocab_size, dtype=dtype, device=self.inputs.device)
+        return rows.scatter_(-1, self.inputs[..., None], 1)
+
+
+class PerStep(NamedTuple):
+    """A batch of pairs, time-major, as MIXER's loader gave it."""
+
+    target: Tensor
+    """`[T, B]`"""
+    labels: Tensor
+    """`[T, B]`"""
+    source: Tensor
+    """`[T, B, S]`: the source again at every step."""
+    positions: Tensor
+    """`[T, B, S]`: 0 to S - 1."""
+
+
+@dataclass(eq=False)
+class PairBatch(Batch):
+    """Sources with their targets. In prediction there are no targets, and those tensors have no columns."""
+
+    source: Tensor
+    """`[B, S]`: the tokens, then EOS."""
+    source_lengths: Tensor
+    target_inputs: Tensor
+    """`[B, T]`: BOS, then the tokens."""
+    targets: Tensor
+    """`[B, T]`: the tokens, then EOS, then -100."""
+    index: Tensor
+    """Each row's record number in its file, or -1 for a filler row."""
+    total_targets: int
+    references: list[str] | None = None
+    """In evaluation, each row's target text, normalised as the tokenizer does it; for files of ids, as decoded."""
+    weight: float = 1.0
+
+    @property
+    def mask(self) -> Tensor:
+        """`[B, T]`, true at the scored steps."""
+        return self.targets != UNSCORED
+
+    @property
+    def source_mask(self) -> Tensor:
+        """`[B, S]`, false at padding."""
+        return torch.arange(self.source.shape[1], device=self.source.device) < self.source_lengths[:, None]
+
+    def per_step(self) -> PerStep:
+        """The source and the positions are views, so call `contiguous` before writing to them."""
+        source = self.source.expand(self.targets.shape[1], -1, -1)
+        positions = torch.arange(source.shape[2], device=source.device).expand_as(source)
+        return PerStep(self.target_inputs.T, self.targets.T, source, positions)

@@ -1,0 +1,1 @@
+"""All that knows a training loop: loaders, the position in the data, ranks, and what checkpoints store."""
