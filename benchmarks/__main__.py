@@ -24,6 +24,7 @@ JOBS = {
     "share": modelling.data_share,
     "packing": modelling.packing,
     "beam": modelling.beam,
+    "dropout": modelling.dropout,
 }
 LONG_JOBS = {"quality": quality.tuned_configs}
 

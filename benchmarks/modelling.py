@@ -20,6 +20,7 @@ from seqfeed.datamodules import (
     ParallelDataModule,
     StreamDataModule,
 )
+from seqfeed.models.layers import Dropout
 
 from . import texts
 from .timing import compare
@@ -93,6 +94,21 @@ def beam(folder: Path) -> None:
 
         singly = {"one at a time": partial(translate, [[sentence] for sentence in sentences[::4]])}
         compare(f"{cls.__name__}, beam 5", {"batched": partial(translate, [sentences])}, singly, "sentences/s")
+
+
+def dropout(folder: Path) -> None:
+    data = _multi30k()
+    for cls in models.Seq2Seq, models.TransformerSeq2Seq:
+
+        def train(layer: type[torch.nn.Dropout], cls: Any = cls) -> int:
+            model = cls(data.source_vocab_size, data.target_vocab_size)
+            for module in model.modules():
+                if isinstance(module, torch.nn.Dropout):
+                    module.__class__ = layer
+            return _fit(model, data, max_steps=30).global_step
+
+        ours, theirs = {"our dropout": partial(train, Dropout)}, {"torch's": partial(train, torch.nn.Dropout)}
+        compare(f"Training {cls.__name__}", ours, theirs, "steps/s")
 
 
 def _multi30k() -> ParallelDataModule:

@@ -32,28 +32,43 @@ class SaveConfig(SaveConfigCallback):
 
 
 class LastCheckpoint(Checkpoint):
-    """Keeps `last.ckpt` beside the best one, saved only at moments from which a run resumes exactly.
-
-    `ModelCheckpoint(save_last=True)` refreshes it only when the score improves.
-    """
+    """Keeps `last.ckpt` beside the best one. `ModelCheckpoint(save_last=True)` waits for a better score."""
 
     def __init__(self) -> None:
         self._saved_step = -1
+        self._is_current = False
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        step, position = trainer.global_step, getattr(getattr(trainer, "datamodule", None), "position", None)
-        stopping = trainer.is_last_batch or trainer.should_stop or step == trainer.max_steps
-        due = stopping or (step > 0 and step % _STEPS_BETWEEN_SAVES == 0 and step != self._saved_step)
-        if due and not getattr(position, "validation_due", False):
+        step, self._is_current = trainer.global_step, False
+        if step > 0 and step % _STEPS_BETWEEN_SAVES == 0 and step != self._saved_step:
             self._save(trainer)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
             self._save(trainer)
 
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self._is_current:
+            self._save(trainer)
+
     def _save(self, trainer: Trainer) -> None:
-        self._saved_step = trainer.global_step
+        """Under another name first, so that a kill while writing leaves the one before."""
+        self._saved_step, self._is_current = trainer.global_step, True
         path = f"{getattr(trainer.checkpoint_callback, 'dirpath', '')}/last.ckpt"
         trainer.save_checkpoint(f"{path}.partial", weights_only=False)
-        if trainer.is_global_zero:  # a kill while writing leaves the one before
-            get_filesystem(path).mv(f"{path}.partial", path)
+        # AsyncCheckpointIO has only queued the writing, for its one thread.
+        queue = getattr(trainer.strategy.checkpoint_io, "_executor", None)
+        if trainer.is_global_zero and queue:
+            queue.submit(_put_in_place, path)
+        elif trainer.is_global_zero:
+            _put_in_place(path)
+        trainer.strategy.barrier()  # else another rank could begin the next shards before these have moved
+
+
+def _put_in_place(path: str) -> None:
+    files = get_filesystem(path)
+    if files.isdir(path):  # a sharded strategy's, which can't be replaced in one move
+        files.mv(path, f"{path}.old", recursive=True)
+    files.mv(f"{path}.partial", path, recursive=files.isdir(f"{path}.partial"))
+    if files.exists(f"{path}.old"):
+        files.rm(f"{path}.old", recursive=True)

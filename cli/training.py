@@ -25,10 +25,8 @@ _SIZES = ("vocab_size", "source_vocab_size", "target_vocab_size")
 _NEEDLESS_WARNINGS = (
     "LeafSpec",
     "not supported by the model summary",
-    "dataloader is not resumable",  # the DataModule is
     "callbacks used to create the checkpoint",
     "The dirpath has changed",
-    "has `__len__` defined",
     "Total length of `list`",  # there is no validation split
 )
 
@@ -127,7 +125,7 @@ class TrainingCLI(LightningCLI):
         places = value_places(arguments, "--ckpt_path")
         if not places or "://" in (path := arguments[places[-1]]):
             return arguments
-        if not Path(path).is_file():
+        if not Path(path).exists():
             raise DataError(f"There is no checkpoint {path}. Pass the path of a .ckpt file.")
         checkpoint = read_checkpoint(path)
         if not (described := described_model(checkpoint)):

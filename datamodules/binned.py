@@ -6,16 +6,21 @@ import numpy as np
 
 from .basics.arrays import Array
 from .basics.errors import check_count
+from .basics.options import with_flat_options
 from .corpus.part import Part
+from .formats.registry import Data
 from .parallel import ParallelDataModule
 from .plans.pairs import Lengths, Sorting, in_source_bins
 from .serving.base import Request
 
 
+@with_flat_options
 class BinnedDataModule(ParallelDataModule):
     """Pairs in batches of exactly one source length, so sources are never padded."""
 
-    def __init__(self, train: Any = None, *, min_bin_tokens: int = 0, **options: Any) -> None:
+    plan_name = "bins"
+
+    def __init__(self, train: Data | None = None, *, min_bin_tokens: int = 0, **options: Any) -> None:
         """Batch pairs by source length.
 
         Args:
@@ -25,8 +30,8 @@ class BinnedDataModule(ParallelDataModule):
         self.min_bin_tokens = min_bin_tokens
         super().__init__(train, **options)
 
-    def _plan_options(self) -> dict[str, Any]:
-        return {**super()._plan_options(), "layout": "bins", "min_bin_tokens": self.min_bin_tokens}
+    def plan_options(self) -> dict[str, Any]:
+        return {**super().plan_options(), "min_bin_tokens": self.min_bin_tokens}
 
     def _unwanted(self, part: Part, source_words: Array, target_words: Array) -> dict[str, Array]:
         unwanted = super()._unwanted(part, source_words, target_words)

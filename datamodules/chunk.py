@@ -3,22 +3,26 @@
 from typing import Any
 
 from .basics.errors import DataError, check_count
+from .basics.options import with_flat_options
 from .corpus.layouts import RunningText
 from .corpus.part import Part
+from .formats.registry import Data
 from .language import LMDataModule
 from .plans.windows import ChunkPlan
 from .serving.base import Request, Server
 from .serving.windows import WindowServer
 
 
+@with_flat_options
 class ChunkDataModule(LMDataModule):
     """Cuts running text into fixed windows, and serves them in a new order every epoch."""
 
+    plan_name = "chunks"
     layout = RunningText()
     default_tokenizer = "char"
 
     def __init__(
-        self, train: Any = None, *, shuffle_split: bool = False, eval_stride: int | None = None, **options: Any
+        self, train: Data | None = None, *, shuffle_split: bool = False, eval_stride: int | None = None, **options: Any
     ) -> None:
         """Cut running text into fixed windows.
 
@@ -36,10 +40,10 @@ class ChunkDataModule(LMDataModule):
     def _split_chunk(self) -> int | None:
         return self.seq_len if self.shuffle_split else None
 
-    def _plan_options(self) -> dict[str, Any]:
-        return {"layout": "chunks", "seq_len": self.seq_len}
+    def plan_options(self) -> dict[str, Any]:
+        return {"seq_len": self.seq_len}
 
-    def _server(self, part: Part, request: Request) -> Server:
+    def make_server(self, part: Part, request: Request) -> Server:
         stride = self.seq_len if request.training else self.eval_stride or self.seq_len
         plan = ChunkPlan(part.spans(joined=self.shuffle_split), self.seq_len, stride, request.batching)
         return WindowServer(plan, part.corpora[0].ids, self._pad, indexed=request.predicting)

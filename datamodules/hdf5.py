@@ -3,17 +3,22 @@
 from typing import Any
 
 from .basics.errors import DataError
+from .basics.options import with_flat_options
 from .corpus.part import Part
+from .formats.registry import Data
 from .paired import PairDataModule
 from .plans.pairs import PairPlan, StoredPlan
 from .serving.base import Request
 from .serving.pairs import Framing, Pairs
 
 
+@with_flat_options
 class HDF5DataModule(PairDataModule):
     """Serves an HDF5 file's own batches, in a new order every epoch. `vocab` maps source and target to .dict files."""
 
-    def __init__(self, train: Any = None, *, start_symbol: bool = False, **options: Any) -> None:
+    plan_name = "stored batches"
+
+    def __init__(self, train: Data | None = None, *, start_symbol: bool = False, **options: Any) -> None:
         """Serve stored batches.
 
         Args:
@@ -23,9 +28,9 @@ class HDF5DataModule(PairDataModule):
         self.framing = Framing(self.start_symbol, self.start_symbol)
         super().__init__(train, **options)
 
-    def _plan_options(self) -> dict[str, Any]:
-        stored = {"start_symbol": self.start_symbol, "the number of devices": self.placement().devices}
-        return {"layout": "stored batches", **super()._plan_options(), **stored}
+    def plan_options(self) -> dict[str, Any]:
+        stored = {"start_symbol": self.start_symbol, "devices": self.feed.placement.devices}
+        return {**super().plan_options(), **stored}
 
     def _plan(self, part: Part, pairs: Pairs, request: Request) -> PairPlan:
         if part.stored_batches is None and request.training:

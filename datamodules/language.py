@@ -4,15 +4,18 @@ from typing import Any
 
 from .base import TextDataModule
 from .basics.errors import DataError, check_count
+from .basics.options import with_flat_options
 from .corpus.part import Part
+from .formats.registry import Data
 from .serving.base import Server
 from .tokenizing.base import Tokenizer
 
 
+@with_flat_options
 class LMDataModule(TextDataModule):
     """Yields `LMBatch`es."""
 
-    def __init__(self, train: Any = None, *, batch_size: int = 32, seq_len: int = 128, **options: Any) -> None:
+    def __init__(self, train: Data | None = None, *, batch_size: int = 32, seq_len: int = 128, **options: Any) -> None:
         """Options for language modelling.
 
         Args:
@@ -38,7 +41,7 @@ class LMDataModule(TextDataModule):
         return self.tokenizer.pad_id or 0
 
     def _check_enough(self, part: Part, server: Server) -> None:
-        tokens, rows = part.counts["tokens"], (self.batch_size or 0) * self.placement().devices
+        tokens, rows = part.counts["tokens"], (self.batch_size or 0) * self.feed.placement.devices
         if not self.layout.has_records and tokens <= rows:
             raise DataError(
                 f"{part.name} is too short: it has {tokens:,} tokens to train on, and a batch has {rows:,} rows. "

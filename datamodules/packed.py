@@ -3,22 +3,26 @@
 from typing import Any
 
 from .basics.errors import DataError, check_count
+from .basics.options import with_flat_options
 from .corpus.layouts import Records
 from .corpus.part import Part
+from .formats.registry import Data
 from .language import LMDataModule
 from .plans.packed import PackedLanePlan, PackedRowPlan, Pieces
 from .serving.base import Request, Server
 from .serving.packed import PackedServer
 
 
+@with_flat_options
 class PackedDataModule(LMDataModule):
     """Fills lanes with shuffled sequences, each once an epoch, with `reset` at every start."""
 
+    plan_name = "packed"
     layout = Records()
 
     def __init__(
         self,
-        train: Any = None,
+        train: Data | None = None,
         *,
         separator: bool = False,
         whole: bool = False,
@@ -41,11 +45,11 @@ class PackedDataModule(LMDataModule):
     def _special_tokens(self) -> tuple[str, ...]:
         return (*super()._special_tokens(), "pad") if self.separator else super()._special_tokens()
 
-    def _plan_options(self) -> dict[str, Any]:
+    def plan_options(self) -> dict[str, Any]:
         options = {"seq_len": self.seq_len, "separator": self.separator, "whole": self.whole, "max_len": self.max_len}
-        return {"layout": "packed", **options}
+        return options
 
-    def _server(self, part: Part, request: Request) -> Server:
+    def make_server(self, part: Part, request: Request) -> Server:
         corpus = part.corpora[0]
         tokens = corpus.lengths(part.records) - 2 * part.framed
         # A blank line gets its prediction like any other.

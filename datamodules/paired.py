@@ -7,14 +7,17 @@ import numpy as np
 from .base import TextDataModule
 from .basics.arrays import Array
 from .basics.errors import check_count
+from .basics.options import with_flat_options
 from .corpus import layouts
 from .corpus.part import Part
+from .formats.registry import Data
 from .plans.pairs import Budget, Lengths, PairPlan, SortedPlan, Sorting, by_length, in_file_order
 from .serving.base import Request, Server
 from .serving.pairs import Framing, Pairs, PairServer
 from .tokenizing.base import Tokenizer
 
 
+@with_flat_options
 class PairDataModule(TextDataModule):
     """Yields `PairBatch`es."""
 
@@ -23,7 +26,7 @@ class PairDataModule(TextDataModule):
     max_tokens: int | None = None
     framing = Framing()
 
-    def __init__(self, train: Any = None, *, max_len: int | None = None, **options: Any) -> None:
+    def __init__(self, train: Data | None = None, *, max_len: int | None = None, **options: Any) -> None:
         """Options for pairs.
 
         Args:
@@ -49,7 +52,7 @@ class PairDataModule(TextDataModule):
     def target_vocab_size(self) -> int:
         return self.target_tokenizer.vocab_size
 
-    def _plan_options(self) -> dict[str, Any]:
+    def plan_options(self) -> dict[str, Any]:
         return {"max_len": self.max_len}
 
     def _unwanted(self, part: Part, source_words: Array, target_words: Array) -> dict[str, Array]:
@@ -76,7 +79,7 @@ class PairDataModule(TextDataModule):
         budget = Budget(self.max_tokens, request.devices) if self.max_tokens and request.training else None
         return SortedPlan(pairs.lengths, self._sorting(pairs.lengths, request), budget, request.batching)
 
-    def _server(self, part: Part, request: Request) -> Server:
+    def make_server(self, part: Part, request: Request) -> Server:
         pairs, skipped = self._pairs(part, training=request.training)
         scoring = not (request.training or request.predicting)
         return PairServer(self._plan(part, pairs, request), pairs, skipped, with_references=scoring)

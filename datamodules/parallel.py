@@ -6,17 +6,22 @@ import numpy as np
 
 from .basics.arrays import Array
 from .basics.errors import check_count
+from .basics.options import with_flat_options
 from .corpus.part import Part
+from .formats.registry import Data
 from .paired import PairDataModule
 
 DEFAULT_BATCH_SIZE = 64
 
 
+@with_flat_options
 class ParallelDataModule(PairDataModule):
     """Pairs from two aligned files or one table, in batches of like length that change every epoch."""
 
+    plan_name = "pairs"
+
     def __init__(
-        self, train: Any = None, *, batch_size: int | None = None, max_tokens: int | None = None, **options: Any
+        self, train: Data | None = None, *, batch_size: int | None = None, max_tokens: int | None = None, **options: Any
     ) -> None:
         """Batch pairs by count, by token budget, or by both.
 
@@ -29,9 +34,9 @@ class ParallelDataModule(PairDataModule):
         self.max_tokens = max_tokens
         super().__init__(train, **options)
 
-    def _plan_options(self) -> dict[str, Any]:
-        budget = {"max_tokens": self.max_tokens, "the number of devices": self.placement().devices}
-        return {"layout": "pairs", **super()._plan_options(), **(budget if self.max_tokens else {})}
+    def plan_options(self) -> dict[str, Any]:
+        budget = {"max_tokens": self.max_tokens, "devices": self.feed.placement.devices}
+        return {**super().plan_options(), **(budget if self.max_tokens else {})}
 
     def _unwanted(self, part: Part, source_words: Array, target_words: Array) -> dict[str, Array]:
         longest = np.maximum(source_words, target_words) + 1

@@ -13,11 +13,13 @@ from .serving.windows import WindowServer
 class StreamDataModule(LMDataModule):
     """Cuts running text into lanes. Row i of a batch continues row i of the one before, so nothing is shuffled."""
 
+    plan_name = "lanes"
+    is_shuffled = False
     layout = RunningText()
 
-    def _plan_options(self) -> dict[str, Any]:
-        return {"layout": "lanes", "seq_len": self.seq_len, "seed": None, "shuffle": False}
+    def plan_options(self) -> dict[str, Any]:
+        return {"seq_len": self.seq_len}
 
-    def _server(self, part: Part, request: Request) -> Server:
+    def make_server(self, part: Part, request: Request) -> Server:
         plan = LanePlan(part.spans(joined=False), self.seq_len, request.batching)
         return WindowServer(plan, part.corpora[0].ids, self._pad, indexed=request.predicting)

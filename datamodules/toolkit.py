@@ -6,21 +6,26 @@ from .formats.checkpoint import read_checkpoint
 from .formats.inputs import read_lines, read_text
 from .tokenizing.base import same_ids
 from .tokenizing.stored import tokenizer_from_state
-from .training.position import STATE_FORMAT, check_format
-from .training.ranks import from_every_rank
+from .training.migrations import check_format
+from .training.rank_state import CarriesState
+from .training.ranks import from_every_data_rank
+from .training.resume import ExactResume
+from .training.state import stored
 
 __all__ = [
-    "STATE_FORMAT",
     "Cache",
+    "CarriesState",
+    "ExactResume",
     "check_choice",
     "check_count",
     "check_format",
-    "from_every_rank",
+    "from_every_data_rank",
     "printable",
     "read_checkpoint",
     "read_lines",
     "read_text",
     "redact",
     "same_ids",
+    "stored",
     "tokenizer_from_state",
 ]

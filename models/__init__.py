@@ -1,11 +1,12 @@
 """Reference models, and the pieces that make any LightningModule's scores, state and predictions exact."""
 
+from seqfeed.datamodules.toolkit import ExactResume
+
 from .loading import load_model
 from .loss import weighted_loss
 from .metrics import TokenScores, TranslationScores
 from .predictions import PredictionWriter
 from .recurrent_lm import CharRNN, LanguageModel
-from .resume import ExactResume
 from .seq2seq import Seq2Seq
 from .state import StateCarrier
 from .transformer_lm import TransformerLM

@@ -7,17 +7,18 @@ from typing import Any, ClassVar
 
 import torch
 from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.plugins import MixedPrecision
 from torch import Tensor
 
 from seqfeed.datamodules import DataError, TextDataModule, Tokenizer
-from seqfeed.datamodules.toolkit import STATE_FORMAT, check_format, same_ids, tokenizer_from_state
+from seqfeed.datamodules.toolkit import ExactResume, check_format, same_ids, stored, tokenizer_from_state
 
 from .metrics import TokenScores
 from .output import OutputLayer
-from .resume import ExactResume
 from .schedule import RiseAndFall
 
 MODEL_KEY = "seqfeed_model"
+_FUSING_DEVICES = ("cpu", "cuda", "mps", "xpu")
 
 
 class TextModel(LightningModule, ABC):
@@ -43,6 +44,7 @@ class TextModel(LightningModule, ABC):
         self.scores = TokenScores()
         self._tokenizers: list[Tokenizer] = []
         self._data_format: dict[str, Any] = {}
+        self._matrices: set[int] = set()
         # ddp_spawn hands back a state dict alone, so the vocabulary rides in its metadata too.
         self.register_state_dict_post_hook(_add_vocabulary)  # type: ignore[no-untyped-call]
         self.register_load_state_dict_pre_hook(_take_vocabulary)  # type: ignore[no-untyped-call]
@@ -89,7 +91,7 @@ class TextModel(LightningModule, ABC):
         self._log_scores("test")
 
     def on_train_start(self) -> None:
-        self._meet(getattr(self.trainer.train_dataloader, "datamodule", None), training=True)
+        self._meet(self._data_of(self.trainer.train_dataloader), training=True)
 
     def on_validation_start(self) -> None:
         self._start_scoring(self.trainer.val_dataloaders)
@@ -98,29 +100,41 @@ class TextModel(LightningModule, ABC):
         self._start_scoring(self.trainer.test_dataloaders)
 
     def on_predict_start(self) -> None:
-        self._meet(getattr(self.trainer.predict_dataloaders, "datamodule", None))
+        self._meet(self._data_of(self.trainer.predict_dataloaders))
 
     def configure_callbacks(self) -> list[Callback]:
         present = any(isinstance(each, ExactResume) for each in self.trainer.callbacks)  # type: ignore[attr-defined]
         return [] if present else [ExactResume()]
 
+    def setup(self, stage: str) -> None:
+        self._matrices = {id(each) for each in self.parameters() if each.ndim > 1}  # FSDP is about to flatten them
+
     def configure_optimizers(self) -> Any:
         options, total = self.hparams, self.trainer.estimated_stepping_batches
+        matrices = [each for each in self.parameters() if id(each) in self._matrices or each.ndim > 1]
+        others = [each for each in self.parameters() if id(each) not in map(id, matrices)]
         groups: list[dict[str, Any]] = [
-            {"params": [each for each in self.parameters() if each.ndim > 1], "weight_decay": options["weight_decay"]},
-            {"params": [each for each in self.parameters() if each.ndim <= 1], "weight_decay": 0.0},
+            {"params": matrices, "weight_decay": options["weight_decay"]},
+            {"params": others, "weight_decay": 0.0},
         ]
         # Under a float16 scaler, a fused optimizer's gradients are still scaled when they would be clipped.
-        fused = self.device.type in ("cpu", "cuda") and self.trainer.precision != "16-mixed"
-        optimizer = torch.optim.AdamW(groups, options["lr"], betas=(0.9, 0.99), fused=fused)
+        # None, unlike False, leaves torch free to update all the tensors at once.
+        fused = (self.device.type in _FUSING_DEVICES and self.trainer.precision != "16-mixed") or None
+        # In float16, the usual epsilon and the squares of small gradients are both zero.
+        epsilon = 1e-4 if self.trainer.precision == "16-true" else 1e-8
+        optimizer = torch.optim.AdamW(groups, options["lr"], betas=(0.9, 0.99), eps=epsilon, fused=fused)
         schedule = RiseAndFall(optimizer, total, options["warmup_steps"], options["decay"])
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
     ) -> None:
-        """Lightning refuses to clip for a fused optimizer in any mixed precision, though bfloat16 scales nothing."""
-        if not gradient_clip_val or self.trainer.precision != "bf16-mixed":
+        """Lightning refuses to clip by norm under FSDP, and for a fused optimizer under bfloat16 too."""
+        wrapped, plugin = self.trainer.model, self.trainer.precision_plugin
+        under_bfloat16 = isinstance(plugin, MixedPrecision) and plugin.precision == "bf16-mixed"
+        if gradient_clip_val and gradient_clip_algorithm != "value" and hasattr(wrapped, "clip_grad_norm_"):
+            wrapped.clip_grad_norm_(gradient_clip_val)  # type: ignore[operator, union-attr]
+        elif not (gradient_clip_val and under_bfloat16):
             super().configure_gradient_clipping(optimizer, gradient_clip_val, gradient_clip_algorithm)
         elif gradient_clip_algorithm == "value":
             torch.nn.utils.clip_grad_value_(self.parameters(), gradient_clip_val)
@@ -133,12 +147,8 @@ class TextModel(LightningModule, ABC):
         checkpoint[MODEL_KEY] = self._description()
 
     def _description(self) -> dict[str, Any]:
-        return {
-            "seqfeed_format": STATE_FORMAT,
-            "class": f"{type(self).__module__}.{type(self).__qualname__}",
-            "vocabularies": [tokenizer.state_dict() for tokenizer in self._tokenizers],
-            "data_format": self._data_format,
-        }
+        description = {"class": f"{type(self).__module__}.{type(self).__qualname__}", "data_format": self._data_format}
+        return stored(vocabularies=[tokenizer.state_dict() for tokenizer in self._tokenizers], **description)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if saved := checkpoint.get(MODEL_KEY):
@@ -161,6 +171,10 @@ class TextModel(LightningModule, ABC):
     def _sizes(self) -> list[int]:
         return [self.hparams[name] for name in self.size_options]
 
+    def _data_of(self, loader: object) -> object:
+        """A strategy may have wrapped the loader, but passes its `dataset` on."""
+        return getattr(getattr(loader, "dataset", None), "datamodule", None)
+
     def _meet(self, data: object, *, training: bool = False) -> None:
         """Take the data's vocabulary, or refuse it if the weights belong to another."""
         if not isinstance(data, TextDataModule):
@@ -176,7 +190,7 @@ class TextModel(LightningModule, ABC):
             self._data_format = self._format_of(data)
 
     def _start_scoring(self, loader: object) -> None:
-        self._meet(getattr(loader, "datamodule", None))
+        self._meet(self._data_of(loader))
         self.scores.tokenizer = self._tokenizers[-1] if self._tokenizers else None
         self.scores.reset()
 

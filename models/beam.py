@@ -31,7 +31,7 @@ def beam_search(
     for length in range(1, int(limits.max()) + 1):
         log_probs = decoding.step(written[:, -1])
         log_probs[:, banned] = -torch.inf
-        log_probs, tokens = _top(log_probs, min(width, log_probs.shape[1]))
+        log_probs, tokens = log_probs.topk(min(width, log_probs.shape[1]))
         candidates = (scores.view(-1, 1) + log_probs).view(len(scores), -1)
         firsts = torch.arange(len(scores), device=device)[:, None] * scores.shape[1]
         scores, chosen = candidates.topk(min(width, candidates.shape[1]))
@@ -52,16 +52,3 @@ def beam_search(
         sentences, limits, best, scores = sentences[going], limits[going], best[going], scores[going]
         written = written[going].flatten(0, 1)
     return results
-
-
-def _top(values: Tensor, count: int, block: int = 64) -> tuple[Tensor, Tensor]:
-    """`topk` of each row. The best lie in the blocks with the highest maxima, and maxima are far cheaper to find."""
-    rows, size = values.shape
-    if size < 4 * block * count or rows < 16:
-        return values.topk(count)
-    whole = size - size % block
-    blocks = values[:, :whole].unflatten(1, (-1, block)).amax(2).topk(count, sorted=False).indices
-    places = (blocks[..., None] * block + torch.arange(block, device=values.device)).flatten(1)
-    places = torch.cat([places, torch.arange(whole, size, device=values.device).expand(rows, -1)], 1)
-    best, chosen = values.gather(1, places).topk(count)
-    return best, places.gather(1, chosen)

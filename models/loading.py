@@ -30,6 +30,11 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     checkpoint = read_checkpoint(path)
     if not (described := described_model(checkpoint)):
         raise DataError(f"{path} holds none of seqfeed's own models. Open it with its class's `load_from_checkpoint`.")
+    if "state_dict" not in checkpoint:
+        raise DataError(
+            f"{path} is sharded. Make one file of it with `python -m lightning.pytorch.utilities."
+            "consolidate_checkpoint`, and pass that."
+        )
     model = described[0](**described[1])
     model.on_load_checkpoint(checkpoint)
     model.load_state_dict(checkpoint["state_dict"])

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from seqfeed.datamodules import LMBatch, PairBatch
 
+from .devices import copies_without_waiting
 from .loss import linear_losses, summed_linear_loss
 
 
@@ -63,5 +64,7 @@ class OutputLayer(nn.Module):
             else:
                 chosen, wanted = cluster >= 0, torch.where(cluster > 0, self._bounds[1] + cluster - 1, targets)
             rows = chosen.nonzero()[:, 0]
-            rows, wanted = torch.stack([rows, wanted[rows]]).to(weight.device, non_blocking=True)
+            rows, wanted = torch.stack([rows, wanted[rows]]).to(
+                weight.device, non_blocking=copies_without_waiting(weight.device)
+            )
             yield rows, weight, bias, wanted

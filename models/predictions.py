@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from seqfeed.datamodules.toolkit import from_every_rank, printable
+from seqfeed.datamodules.toolkit import from_every_data_rank, printable
 
 
 class PredictionWriter(Callback):
@@ -38,7 +38,9 @@ class PredictionWriter(Callback):
             self._collected.append((index[index >= 0], [rows[row] for row in np.flatnonzero(index >= 0)]))
 
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        numbers, values = zip(*(part for rank in from_every_rank(self._collected) for part in rank), strict=True)
+        numbers, values = zip(
+            *(part for rank in from_every_data_rank(self._collected, trainer) for part in rank), strict=True
+        )
         index, self._collected = np.concatenate(numbers), []
         if isinstance(values[0], np.ndarray):
             self.predictions = np.bincount(np.unique(index, return_inverse=True)[1], np.concatenate(values)).tolist()

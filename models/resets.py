@@ -5,13 +5,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
+from .devices import copies_without_waiting, recurrent_precision
+
 State = tuple[Tensor, ...]
 _SATURATED = 1e4  # a sigmoid of this is exactly 1, and of its negative exactly 0
 
 
 def run_rnn(rnn: nn.RNNBase, inputs: Tensor | PackedSequence, state: State | None) -> tuple[Tensor, State]:
     """Like calling `rnn`, with the state a tuple for every kind."""
-    outputs, last = rnn(inputs, state if state is None or isinstance(rnn, nn.LSTM) else state[0])
+    with recurrent_precision(inputs.data.device) as dtype:
+        if dtype:
+            inputs, state = inputs.to(dtype), state and tuple(part.to(dtype) for part in state)
+        outputs, last = rnn(inputs, state if state is None or isinstance(rnn, nn.LSTM) else state[0])
     return outputs, last if isinstance(last, tuple) else (last,)
 
 
@@ -27,13 +32,16 @@ def run_with_resets(rnn: nn.RNNBase, inputs: Tensor, reset: Tensor, state: State
 
 def _as_segments(rnn: nn.RNNBase, inputs: Tensor, reset: Tensor, state: State | None) -> tuple[Tensor, State]:
     """Every stretch between resets becomes a sequence of its own."""
+    non_blocking = copies_without_waiting(inputs.device)
     begins = reset.index_fill(1, torch.tensor([0]), True)
     starts, counts = begins.flatten().nonzero()[:, 0], begins.sum(1)
     lengths = starts.diff(append=torch.tensor([begins.numel()]))
     places = starts[:, None] + torch.arange(int(lengths.max()))
     packed = pack_padded_sequence(places, lengths, batch_first=True, enforce_sorted=False)
-    packed = packed.to(inputs.device, non_blocking=True)  # type: ignore[arg-type]
-    firsts, lasts = torch.stack([counts.cumsum(0) - counts, counts.cumsum(0) - 1]).to(inputs.device, non_blocking=True)
+    packed = packed.to(inputs.device, non_blocking=non_blocking)  # type: ignore[arg-type]
+    firsts, lasts = torch.stack([counts.cumsum(0) - counts, counts.cumsum(0) - 1]).to(
+        inputs.device, non_blocking=non_blocking
+    )
     state = state and tuple(s.new_zeros(len(s), len(starts), s.shape[2]).index_copy(1, firsts, s) for s in state)
     outputs, state = run_rnn(rnn, packed._replace(data=inputs.flatten(0, 1).index_select(0, packed.data)), state)
     in_order = torch.empty_like(outputs.data).index_copy(0, packed.data, outputs.data)

@@ -12,6 +12,7 @@ from seqfeed.datamodules.toolkit import check_count
 from .attention import Memory, SourceAttention
 from .layers import Dropout, Embedding
 from .output import OutputLayer
+from .resets import run_rnn
 from .translator import Translator
 
 
@@ -82,7 +83,7 @@ class Seq2Seq(Translator):
         encoded = self.source_embedding(source)
         for forwards, backwards in zip(self.forwards, self.backwards, strict=True):
             encoded = self.dropout(encoded)
-            encoded = torch.cat([forwards(encoded)[0], turned(backwards(turned(encoded))[0])], 2)
+            encoded = torch.cat([_outputs(forwards, encoded), turned(_outputs(backwards, turned(encoded)))], 2)
         return Memory([self.attention.remember(self.dropout(self.source_norm(encoded)))], mask[:, None, None])
 
     def decode(self, inputs: Tensor, memory: Memory, past: _States | None = None) -> Tensor:
@@ -94,8 +95,7 @@ class Seq2Seq(Translator):
     def _run(self, layer: int, inputs: Tensor, past: _States | None) -> Tensor:
         lstm: Any = self.decoder[layer]
         if past is None:
-            outputs: Tensor = lstm(inputs)[0]
-            return outputs
+            return _outputs(lstm, inputs)
         # For a single step the fused kernel spends longer arranging its weights than computing.
         state = past.layers.get(layer) or [inputs.new_zeros(len(inputs), lstm.hidden_size)] * 2
         past.layers[layer] = list(torch.lstm_cell(inputs[:, 0], state, *lstm.all_weights[0]))
@@ -103,3 +103,7 @@ class Seq2Seq(Translator):
 
     def _empty_past(self) -> _States:
         return _States()
+
+
+def _outputs(lstm: Any, inputs: Tensor) -> Tensor:
+    return run_rnn(lstm, inputs, None)[0]

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from seqfeed.datamodules import LMBatch
+from seqfeed.datamodules.toolkit import CarriesState
 
 from .resets import State, run_with_resets
 
 
-class StateCarrier(nn.Module):
+class StateCarrier(CarriesState):
     """Carries a recurrent state from one window to the next. Training and evaluation each have their own.
 
     Call it with an `nn.LSTM`, `nn.GRU` or `nn.RNN`; or, around a recurrence of your own, use `take` and `keep`.
@@ -16,7 +17,6 @@ class StateCarrier(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.training_state: State | None = None
         self._evaluation_state: State | None = None
 
     def forward(self, rnn: nn.RNNBase, inputs: Tensor, batch: LMBatch) -> Tensor:

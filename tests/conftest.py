@@ -5,6 +5,10 @@ import pytest
 import torch
 
 
+def pytest_addoption(parser):
+    parser.addoption("--sweep", type=int, default=120, help="how many runs test_sweep.py stops and resumes")
+
+
 def pytest_configure():
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -24,3 +28,5 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("SEQFEED_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("SEQFEED_CORPORA", raising=False)
     torch.manual_seed(0)
+    yield
+    os.environ.pop("PL_GLOBAL_SEED", None)  # `seed_everything` leaves it, and the order of the data follows it

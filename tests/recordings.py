@@ -6,15 +6,19 @@ afterwards, so nothing here uses a library's random numbers.
 
 import hashlib
 import json
+import shutil
 import tempfile
-from contextlib import chdir
+from contextlib import chdir, suppress
 from itertools import islice, product
 from pathlib import Path
 
 import h5py
 import numpy as np
 import torch
-from support import lines, placed, write
+from lightning.pytorch.callbacks import Checkpoint
+from support import data_of, lines, placed, trainer_with, write
+from support import write_corpus as write_small_corpus
+from users_model import STOPS, UsersModel
 
 from seqfeed import datamodules
 
@@ -189,6 +193,18 @@ def recorded(name):
     return {"state": state, "batches": what_follows(resumed)}
 
 
+def record_stops(version):
+    write_small_corpus(count=45, held_out=3)
+    for name, (options, schedule, callbacks, stopping) in STOPS.items():
+        data = data_of("chunk", seed=0)
+        added = [*(make() for make in callbacks), *stopping()]
+        with suppress(RuntimeError):
+            trainer = trainer_with(*added, **options, enable_checkpointing=isinstance(added[-1], Checkpoint))
+            trainer.fit(UsersModel(data.vocab_size, schedule, noisy=False), data)
+        (STORED / f"format{version}-stops").mkdir(exist_ok=True)
+        shutil.move("saved.ckpt", STORED / f"format{version}-stops/{name}.ckpt")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         write_files()
@@ -196,3 +212,5 @@ if __name__ == "__main__":
     (version,) = {recording["state"]["seqfeed_format"] for recording in recordings.values()}
     with (STORED / f"format{version}-runs.jsonl").open("x", encoding="utf-8") as file:
         file.writelines(json.dumps({"case": name, **recording}) + "\n" for name, recording in recordings.items())
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        record_stops(version)

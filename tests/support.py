@@ -2,7 +2,10 @@
 
 import os
 import random
+import socket
+import subprocess
 import sys
+from collections import namedtuple
 from pathlib import Path
 
 import h5py
@@ -100,8 +103,31 @@ def trainer_with(*callbacks, **options):
     return Trainer(**{**QUIET, **defaults, "callbacks": list(callbacks), **options})
 
 
+def run_ranks(command, folder, environments):
+    """One process for each of the environments, which meet on loopback."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = {
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(free.getsockname()[1]),
+            "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
+        }
+    # A fresh environment: a Trainer leaves ranks and seeds in this one.
+    clean = {key: value for key, value in os.environ.items() if not key.startswith(("PL_", "LOCAL_RANK", "WORLD_SIZE"))}
+    with (folder / "log").open("w") as log:
+        processes = [
+            subprocess.Popen(command, cwd=folder, env=clean | address | each, stdout=log, stderr=log)
+            for each in environments
+        ]
+        try:
+            assert not any(process.wait(300) for process in processes), (folder / "log").read_text()[-5000:]
+        finally:
+            for process in processes:
+                process.kill()
+
+
 def placed(data, rank, devices):
-    data.placement = lambda: Placement(rank, devices)
+    data.feed.given_placement = Placement(rank, devices)
     return data
 
 
@@ -151,11 +177,18 @@ def sequences_in(batches):
     return found
 
 
+Step = namedtuple("Step", "epoch batch_idx global_step rate rows")
+
+
 class Recorder(Callback):
     """Notes what training saw."""
 
     def __init__(self):
-        self.batches, self.losses, self.validations = [], [], []
+        self.batches, self.losses, self.validations, self.steps = [], [], [], []
+
+    def on_train_batch_start(self, trainer, module, batch, batch_idx):
+        rate = trainer.optimizers[0].param_groups[0]["lr"]
+        self.steps.append(Step(trainer.current_epoch, batch_idx, trainer.global_step, rate, rows_of(batch)))
 
     def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
         self.batches.append(rows_of(batch))
@@ -171,11 +204,13 @@ class Saver(Callback):
 
     def __init__(self, moment, recorder, folder="."):
         self.moment, self.recorder, self.folder, self.saved = moment, recorder, folder, {}
+        self.validated = {}
 
     def _save(self, trainer, moment):
         if moment == self.moment:
             seen = len(self.recorder.batches)
             self.saved[seen] = f"{self.folder}/{seen}.ckpt"
+            self.validated[seen] = len(self.recorder.validations)
             trainer.save_checkpoint(self.saved[seen])
 
     def on_train_batch_end(self, trainer, *_):

@@ -120,6 +120,23 @@ def test_a_killed_run_resumes_to_the_same_weights(run):
     same_checkpoints(SAVED.format(1, "last"), SAVED.format(2, "last"))
 
 
+def test_early_stopping_keeps_its_patience_across_a_resume(run):
+    patient = [
+        "--trainer.callbacks=EarlyStopping",
+        "--trainer.callbacks.monitor=val_loss",
+        "--trainer.callbacks.min_delta=9",
+    ]
+    run("fit", *CHARS, *patient, "--trainer.max_epochs=2")
+    run("fit", *CHARS, *patient, "--trainer.max_epochs=9", "--ckpt_path", LAST)
+    assert torch.load(SAVED.format(1, "last"))["epoch"] == 3
+
+
+def test_the_last_checkpoint_is_current_when_it_is_written_in_the_background(run):
+    background = "--trainer.plugins={class_path: lightning.pytorch.plugins.AsyncCheckpointIO}"
+    run("fit", *CHARS, background, "--trainer.max_epochs=3")
+    assert torch.load(LAST)["epoch"] == 2 and sorted(os.listdir(Path(LAST).parent)) == ["best.ckpt", "last.ckpt"]
+
+
 def test_a_cpu_without_bfloat16_trains_in_float32(run, monkeypatch):
     monkeypatch.setattr(machine, "has_fast_bfloat16", lambda: False)
     run("fit", *CHARS, "--trainer.max_epochs=1", "--trainer.accelerator=cpu", "--trainer.precision=bf16-mixed")

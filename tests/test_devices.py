@@ -1,9 +1,6 @@
 """Real processes over gloo, against one device."""
 
-import os
 import pickle
-import socket
-import subprocess
 import sys
 from contextlib import chdir
 from pathlib import Path
@@ -11,7 +8,7 @@ from pathlib import Path
 import pytest
 import ranks_job
 import torch
-from support import KINDS, data_of, epoch_of, model_for, trainer_with, write_corpus
+from support import KINDS, data_of, epoch_of, model_for, run_ranks, trainer_with, write_corpus
 
 from seqfeed.datamodules import DataError
 from seqfeed.models import PredictionWriter
@@ -40,26 +37,8 @@ def alone(folder):
 
 def launch(folder, strategy, devices, nodes):
     name = f"{strategy}-{devices}x{nodes}"
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        address = {
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(free.getsockname()[1]),
-            "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
-        }
     command = [sys.executable, ranks_job.__file__, name, strategy, str(devices), str(nodes)]
-    # A fresh environment: a Trainer leaves ranks and seeds in this one.
-    clean = {key: value for key, value in os.environ.items() if not key.startswith(("PL_", "LOCAL_RANK", "WORLD_SIZE"))}
-    with (folder / "log").open("w") as log:
-        environments = [
-            clean | address | {"NODE_RANK": str(node), "SEQFEED_CACHE": f"{name}-cache{node}"} for node in range(nodes)
-        ]
-        processes = [subprocess.Popen(command, cwd=folder, env=each, stdout=log, stderr=log) for each in environments]
-        try:
-            assert not any(process.wait(300) for process in processes), (folder / "log").read_text()[-5000:]
-        finally:
-            for process in processes:
-                process.kill()
+    run_ranks(command, folder, [{"NODE_RANK": str(n), "SEQFEED_CACHE": f"{name}-cache{n}"} for n in range(nodes)])
     return name, pickle.loads((folder / f"{name}.pickle").read_bytes())
 
 

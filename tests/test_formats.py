@@ -9,9 +9,13 @@ from pathlib import Path
 
 import pytest
 import recordings
+import torch
 from support import KINDS, Recorder, data_of, epoch_of, trainer_with, write_corpus
+from users_model import STOPS, UsersModel
 
+from seqfeed.datamodules import DataError
 from seqfeed.datamodules.basics.cache import digest_of
+from seqfeed.datamodules.corpus import storage
 from seqfeed.models import load_model
 
 STORED = Path(__file__).parent / "stored"
@@ -54,3 +58,44 @@ def test_a_checkpoint_resumes_with_the_same_losses(kind, name):
     path, run = STORED / f"format1-{name}.ckpt", Recorder()
     trainer_with(run, max_steps=6).fit(load_model(path).train(), divided(kind), ckpt_path=path, weights_only=True)
     assert run.losses == pytest.approx(EXPECTED[name], rel=1e-3)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("format*-stops/*.ckpt")), ids=lambda path: path.stem)
+def test_a_run_that_was_stopped_at_any_moment_goes_on_as_the_unbroken_one(path):
+    write_corpus(count=45, held_out=3)
+    options, schedule, callbacks, _ = STOPS[path.stem]
+    runs = []
+    for ckpt_path in None, path:
+        run, data = Recorder(), data_of("chunk")
+        run.model = UsersModel(data.vocab_size, schedule, noisy=False)
+        trainer = trainer_with(run, *(make() for make in callbacks), **options)
+        trainer.fit(run.model, data, ckpt_path=ckpt_path, weights_only=True)
+        runs.append(run)
+    unbroken, resumed = runs
+    assert 0 < len(resumed.steps) < len(unbroken.steps) and resumed.steps == unbroken.steps[-len(resumed.steps) :]
+    due = {step for step, _ in unbroken.validations if step > resumed.steps[0].global_step - ("due" in path.stem)}
+    assert due <= {step for step, _ in resumed.validations} <= {step for step, _ in unbroken.validations}
+    torch.testing.assert_close(resumed.model.state_dict(), unbroken.model.state_dict())
+
+
+def test_a_state_survives_a_cache_that_stores_ids_otherwise(monkeypatch):
+    def write_wider(writer, side, blocks, *others, **options):
+        return write_side(writer, side, (block.astype("int64") for block in blocks), *others, **options)
+
+    write_corpus()
+    write_side, data = storage.write_side, divided("packed")
+    monkeypatch.setattr(storage, "write_side", write_wider)
+    data.load_state_dict(EXPECTED["packed"]["state"])
+    assert data.part("train").corpora[0].ids.dtype == "int64"
+    assert digest_of([epoch_of(data.train_dataloader()) for _ in range(2)]) == EXPECTED["packed"]["batches"]
+
+
+def test_a_state_survives_a_new_option_for_as_long_as_that_is_off():
+    write_corpus()
+    data = divided("packed")
+    options = data.plan_options()
+    data.plan_options = lambda: options | {"newer": False}
+    data.load_state_dict(EXPECTED["packed"]["state"])
+    data.plan_options = lambda: options | {"newer": True}
+    with pytest.raises(DataError, match="newer was None and is now True"):
+        data.load_state_dict(EXPECTED["packed"]["state"])

@@ -5,11 +5,12 @@ import multiprocessing
 import pickle
 import random
 from collections import Counter
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch import seed_everything
 from support import KINDS, data_of, epoch_of, ids_of, placed, rows_of, write_corpus
 
 from seqfeed.datamodules import DataError, LMBatch
@@ -115,6 +116,34 @@ def test_a_plain_loop_resumes_at_any_step(kind):
         resumed.load_state_dict(state)
         rest = epoch_of(resumed.train_dataloader()) + epoch_of(resumed.train_dataloader())
         assert rest[: len(seen) - step] == seen[step:]
+
+
+def test_a_look_at_a_loaded_position_skips_nothing(kind):
+    data = data_of(kind)
+    for used in 2, None:
+        list(islice(data.train_dataloader(), used))
+        looked, unseen = data_of(kind), data_of(kind)
+        for each in looked, unseen:
+            each.load_state_dict(data.state_dict())
+        next(iter(looked.train_dataloader())), next(iter(looked.train_dataloader()))
+        for _ in range(2):
+            assert epoch_of(looked.train_dataloader()) == epoch_of(unseen.train_dataloader())
+
+
+def test_the_order_follows_seed_everything_and_the_split_does_not(kind):
+    def run(global_seed, **options):
+        seed_everything(global_seed, verbose=False)
+        data = data_of(kind, val=None, **options)
+        return epoch_of(data.train_dataloader()), epoch_of(data.val_dataloader()), data.state_dict()
+
+    (first, held_out, state), (second, same_held_out, _) = run(1), run(2)
+    assert (first != second or kind == "stream") and held_out == same_held_out
+    assert run(2, seed=1)[0] == first and run(1, seed=None)[0] == first
+    seed_everything(3, verbose=False)
+    resumed, unbroken = data_of(kind, val=None), data_of(kind, val=None, seed=1)
+    resumed.load_state_dict(state)
+    list(unbroken.train_dataloader())
+    assert epoch_of(resumed.train_dataloader()) == epoch_of(unbroken.train_dataloader())
 
 
 def first_validation(data):

@@ -1,11 +1,13 @@
 """Resumed runs against unbroken ones, on one device."""
 
 import shutil
+import time
 import warnings
+from datetime import timedelta
 
 import pytest
 import torch
-from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch import Callback, LightningModule, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from support import (
     KINDS,
@@ -20,9 +22,10 @@ from support import (
     write,
     write_corpus,
 )
+from users_model import At, UsersModel, ask_to_stop
 
 from seqfeed.datamodules import DataError, StreamDataModule
-from seqfeed.models import LanguageModel
+from seqfeed.models import ExactResume, LanguageModel
 
 
 @pytest.fixture(autouse=True)
@@ -52,21 +55,8 @@ def check_every_checkpoint(kind, moment, every=1, **options):
         assert resumed.losses == unbroken.losses[seen:], seen
         assert same_weights(resumed.model, unbroken.model), seen
         assert resumed.trainer.current_epoch == unbroken.trainer.current_epoch or not resumed.batches, seen
-        later = [
-            each for each in unbroken.validations if each[0] > resumed.trainer.global_step - steps_in(resumed, options)
-        ]
-        assert set(later) <= set(resumed.validations) <= set(unbroken.validations), seen
-        assert not resumed.differences.replace(VALIDATION_DUE if moment == "step" else "?", ""), seen
-
-
-VALIDATION_DUE = (
-    "This resumed run will differ from an unbroken one: "
-    "a validation was due right after the checkpoint was saved, and Lightning skips it."
-)
-
-
-def steps_in(run, options):
-    return len(run.batches) // options.get("accumulate_grad_batches", 1)
+        assert resumed.validations == unbroken.validations[unbroken.saver.validated[seen] :], seen
+        assert not resumed.differences, seen
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -95,10 +85,10 @@ def test_any_moment_under_any_trainer_options(moment, options):
 class Plain(LightningModule):
     """A user's model, which knows nothing of seqfeed."""
 
-    def __init__(self, data, plateau=False):
+    def __init__(self, data):
         super().__init__()
         torch.manual_seed(0)
-        self.table, self.plateau = torch.nn.Embedding(data.vocab_size, data.vocab_size), plateau
+        self.table = torch.nn.Embedding(data.vocab_size, data.vocab_size)
 
     def training_step(self, batch, batch_idx):
         return torch.nn.functional.cross_entropy(self.table(batch.inputs).transpose(1, 2), batch.targets)
@@ -108,11 +98,8 @@ class Plain(LightningModule):
 
     def configure_optimizers(self):
         optimizer = torch.optim.SGD(self.parameters(), 0.1)
-        if self.plateau:
-            schedule = {"scheduler": torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer), "monitor": "val_loss"}
-        else:
-            cycle = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1.0, self.trainer.estimated_stepping_batches)
-            schedule = {"scheduler": cycle, "interval": "step"}
+        cycle = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1.0, self.trainer.estimated_stepping_batches)
+        schedule = {"scheduler": cycle, "interval": "step"}
         return {"optimizer": optimizer, "lr_scheduler": schedule}
 
 
@@ -154,15 +141,14 @@ class Failure(Callback):
 
 @pytest.mark.parametrize("batch", [3, 4])
 @pytest.mark.parametrize("hook", ["on_train_batch_start", "forward", "on_after_backward"])
-def test_an_exception_inside_a_step_is_exact_or_says_what_is_lost(hook, batch):
+def test_an_exception_inside_a_step_goes_back_to_the_last_whole_gradients(hook, batch):
     options = {"max_epochs": 2, "accumulate_grad_batches": 2}
     with pytest.raises(RuntimeError, match="on purpose"):
         fit("stream", Failure(hook, batch), **options)
     unbroken, resumed = fit("stream", **options), fit("stream", ckpt_path="failed.ckpt", **options)
-    assert resumed.batches == unbroken.batches[batch - 1 :]
     spoiled = (hook, batch) == ("on_after_backward", 4)
-    assert same_weights(resumed.model, unbroken.model) != spoiled
-    assert ("gradients accumulated" in resumed.differences) == spoiled
+    assert resumed.batches == unbroken.batches[batch - 1 - spoiled :]
+    assert same_weights(resumed.model, unbroken.model) and not resumed.differences
 
 
 @pytest.mark.parametrize("moment", ["step", "epoch", "by hand"])
@@ -172,28 +158,124 @@ def test_an_exception_inside_a_step_is_exact_or_says_what_is_lost(hook, batch):
     [{"max_epochs": 3}, {"max_steps": 18}, {"max_steps": 18, "max_epochs": 3}, {"max_steps": 9, "max_epochs": 3}],
     ids=str,
 )
-def test_a_stopped_run_goes_on_exactly_or_says_just_what_differs(moment, stop, goal):
+def test_a_stopped_run_goes_on_exactly(moment, stop, goal):
     level = {"make_model": lambda data: model_for(data, decay=0.0, warmup_steps=1)}
     unbroken, stopped = fit("stream", **goal, **level), fit("stream", moment=moment, **stop, **level)
     seen = len(stopped.batches)
     if moment == "by hand":
         stopped.trainer.save_checkpoint(f"{seen}.ckpt")
     resumed = fit("stream", ckpt_path=f"{seen}.ckpt", **goal, **level)
-    if "an epoch early" in resumed.differences:
-        assert moment != "step" and len(resumed.batches) < len(unbroken.batches) - seen
-        resumed = fit("stream", ckpt_path=f"{seen}.ckpt", **goal | {"max_epochs": 4}, **level)
-    else:
-        assert ("one too high" in resumed.differences) == (
-            resumed.trainer.current_epoch != unbroken.trainer.current_epoch
-        )
+    assert resumed.steps == unbroken.steps[seen:] and not resumed.differences
+    assert resumed.trainer.current_epoch == unbroken.trainer.current_epoch
     assert resumed.batches == unbroken.batches[seen:] and same_weights(resumed.model, unbroken.model)
 
 
-def test_what_cannot_be_mended_is_said():
-    options = {"make_model": lambda data: Plain(data, plateau=True), "max_epochs": 2, "accumulate_grad_batches": 2}
-    fit("chunk", moment="step", **options)
-    differences = fit("chunk", ckpt_path="3.ckpt", **options).differences
-    assert "ReduceLROnPlateau" in differences and "ExactResume" in differences
+def users_model(data):
+    return UsersModel(data.vocab_size, "two")
+
+
+def seeded_fit(*given, **options):
+    seed_everything(1 + bool(options.get("ckpt_path")), verbose=False)
+    return fit(*given, make_model=users_model, **options)
+
+
+@pytest.mark.parametrize("listed", [0, 1, 2])
+@pytest.mark.parametrize("moment", ["step", "epoch"])
+def test_a_users_model_needs_no_callback_and_takes_no_harm_from_it(moment, listed):
+    options = {"max_epochs": 2, "accumulate_grad_batches": 4}
+    unbroken = seeded_fit("stream", moment=moment, **options)
+    seen, path = next(iter(unbroken.saver.saved.items()))
+    resumed = seeded_fit("stream", *(ExactResume() for _ in range(listed)), ckpt_path=path, **options)
+    assert resumed.steps == unbroken.steps[seen:] and same_weights(resumed.model, unbroken.model)
+
+
+def test_gradients_are_saved_only_while_they_are_needed_and_small(monkeypatch):
+    options = {"max_epochs": 1, "accumulate_grad_batches": 4}
+    seeded_fit("stream", moment="step", **options)
+    assert [bool(torch.load(f"{n}.ckpt")["seqfeed_resume"]["gradients"]) for n in (3, 4, 5)] == [True, False, True]
+    monkeypatch.setattr("seqfeed.datamodules.training.rank_state.MAX_GRADIENT_BYTES", 100)
+    unbroken = seeded_fit("stream", moment="step", **options)
+    assert not any(torch.load("5.ckpt")["seqfeed_resume"]["gradients"])
+    resumed = seeded_fit("stream", ckpt_path="5.ckpt", **options)
+    assert resumed.steps == unbroken.steps[4:] and same_weights(resumed.model, unbroken.model)
+
+
+def test_a_time_limit_gives_each_job_that_it_stopped_a_new_allowance():
+    unbroken, steps, path = seeded_fit("stream", max_epochs=2), [], None
+    for _ in unbroken.steps:
+        clock = At("on_train_batch_start", 1, lambda _: time.sleep(0.11))
+        saving = {"enable_checkpointing": True, "max_time": timedelta(seconds=0.1), "ckpt_path": path}
+        job = seeded_fit("stream", clock, max_epochs=2, **saving)
+        steps, path = steps + job.steps, job.trainer.checkpoint_callback.best_model_path
+    assert steps == unbroken.steps and same_weights(job.model, unbroken.model)
+
+
+class Manual(UsersModel):
+    """It accumulates by itself, and lowers its rate by hand at each epoch's end."""
+
+    def __init__(self, data):
+        super().__init__(data.vocab_size, "by epoch")
+        self.automatic_optimization = False
+
+    def training_step(self, batch, batch_idx):
+        self.manual_backward(loss := super().training_step(batch))
+        if batch_idx % 2:
+            self.optimizers().step()
+            self.optimizers().zero_grad()
+        return loss
+
+    def on_train_epoch_end(self):
+        self.lr_schedulers().step()
+
+
+@pytest.mark.parametrize("batch", [3, 4, 6])
+def test_manual_optimization_and_a_stop_that_ends_an_epoch_early(batch):
+    def run(*callbacks, **options):
+        seed_everything(0, verbose=False)
+        return fit("stream", *callbacks, make_model=Manual, max_epochs=2, **options)
+
+    unbroken = run()
+    run(At("on_train_batch_end", batch, ask_to_stop)).trainer.save_checkpoint("a.ckpt")
+    resumed = run(ckpt_path="a.ckpt")
+    # The stop's validation clears the gradients of an odd batch, which is then taken again.
+    assert resumed.steps == unbroken.steps[batch - batch % 2 :] and same_weights(resumed.model, unbroken.model)
+
+
+class Impatient(UsersModel):
+    def on_train_batch_start(self, batch, batch_idx):
+        return -1 if batch_idx == 3 else None
+
+
+def test_an_epoch_that_the_model_ends_early_stays_ended():
+    options = {"make_model": lambda data: Impatient(data.vocab_size, noisy=False), "max_epochs": 3}
+    unbroken = fit("chunk", moment="epoch", **options)
+    resumed = fit("chunk", ckpt_path="3.ckpt", **options)
+    assert resumed.steps == unbroken.steps[4:] and same_weights(resumed.model, unbroken.model)
+
+
+def test_loaders_without_their_datamodule_resume_under_a_reference_model():
+    runs = []
+    for path in None, "4.ckpt":
+        run, data = Recorder(), data_of("packed")
+        run.model = model_for(data)
+        trainer_with(run, Saver(not path and "step", run), max_epochs=2).fit(
+            run.model, data.train_dataloader(), ckpt_path=path
+        )
+        runs.append(run)
+    assert runs[1].steps == runs[0].steps[4:] and same_weights(runs[0].model, runs[1].model)
+
+
+def test_with_other_data_the_callback_restores_the_random_state():
+    draws = []
+    for path in None, "2.ckpt":
+        run, batches = Recorder(), list(data_of("chunk").train_dataloader())[:1] * 4
+        seed_everything(len(draws), verbose=False)
+        trainer = trainer_with(run, ExactResume(), Saver(not path and "step", run), max_steps=4)
+        model = UsersModel(16)
+        model.on_after_batch_transfer = lambda batch, _: batch
+        trainer.fit(model, torch.utils.data.DataLoader(batches, None), ckpt_path=path)
+        draws.append(run.losses)
+    assert draws[1] == draws[0][2:]
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from support import data_of, lines, model_for, trainer_with, write, write_corpus
 
 from seqfeed.datamodules import DataError, ParallelDataModule
 from seqfeed.models import PredictionWriter, load_model
-from seqfeed.models.beam import _top, beam_search
+from seqfeed.models.beam import beam_search
 
 SOURCES = ["1 2 3", "9 8 7 6 5 4", "", "5 5 1 0", "3 unseen 4", "2 0 2 6 1 1 9 4"]
 
@@ -98,13 +98,6 @@ def test_a_length_penalty_favours_longer_translations():
         return sum(len(beam_search(Table(seed), torch.tensor([4]), 0, 3, [0], 8, penalty)[0]) for seed in range(30))
 
     assert total(0.0) < total(1.0)
-
-
-def test_the_block_wise_top_is_topk():
-    values = torch.randn(40, 3001)
-    values[0, -1], values[1, 3:7] = 9, torch.arange(9.0, 13.0)
-    assert torch.equal(_top(values, 5)[0], values.topk(5).values)
-    assert torch.equal(values.gather(1, _top(values, 5)[1]), values.topk(5).values)
 
 
 @pytest.mark.parametrize("start_symbol", [False, True])

@@ -9,9 +9,13 @@ from ..basics.errors import DataError
 
 
 def read_checkpoint(path: str | os.PathLike[str], name: str | None = None) -> dict[str, Any]:
-    """A checkpoint's content, without running any code in it and without reading its tensors yet."""
+    """A checkpoint's content, without running any code in it and without reading its tensors yet.
+
+    A sharded one is a folder, of which this reads all but the weights and the optimizers.
+    """
+    file = os.path.join(path, "meta.pt") if os.path.isdir(path) else path
     try:
-        return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=True))
+        return dict(torch.load(file, map_location="cpu", weights_only=True, mmap=True))
     except Exception as error:  # a damaged archive or pickle can raise almost anything
         cause = str(error).partition("\n")[0]
         raise DataError(

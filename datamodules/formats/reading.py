@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,14 @@ class Reading:
     record: str | None = None
     dtype: str | None = None
     num_ids: int | None = None
+
+    @classmethod
+    def from_options(cls, *options: Any) -> "Reading":
+        """From the fields in their order, as a user may spell them."""
+        given = dict(zip(cls.__dataclass_fields__, options, strict=True))
+        spelled = {name: unescaped(given[name]) for name in ("newline", "delimiter")}
+        given |= spelled | {"dtype": integer_type(given["dtype"])}
+        return cls(**given)
 
     def __post_init__(self) -> None:
         try:

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..basics.cache import Cache
+from ..basics.errors import redact
 from .delimited import CsvFile, TsvFile
 from .files import File, files_at
 from .ids import BinFile, NpyFile
@@ -17,6 +18,11 @@ from .parquet import ParquetFile
 from .reading import Reading
 from .source import Source
 from .text import TextFile
+
+Location = str | os.PathLike[str]
+# In this order, and with no class of its own: else LightningCLI would read a named file as a config.
+Data = Mapping[str, Any] | Iterable[Any] | Location
+"""A mapping of sides; a list of locations, or the data itself as a list, array, tensor or dataset; or a location."""
 
 # Any other extension is plain text.
 FORMATS: dict[str, type[File]] = {
@@ -35,6 +41,7 @@ FORMATS: dict[str, type[File]] = {
     "t7": Torch7File,
     "th7": Torch7File,
 }
+IN_MEMORY = object()
 _PATH_LIKE = re.compile(r"\S*\w\.[A-Za-z]\w{0,7}|(\.{0,2}|~)/\S+|[\w:]+://\S+|\S+/\S*\*\S*")
 
 
@@ -46,6 +53,18 @@ def sources_of(given: Any, reading: Reading, cache: Cache) -> list[Source]:
     if isinstance(given, list | tuple) and _holds_paths(given):
         return [source for item in given for source in sources_of(item, reading, cache)]
     return [in_memory(given, reading)]
+
+
+def as_logged(given: Any) -> Any:
+    """An option as logs and checkpoints may hold it: without credentials. Data in memory is `IN_MEMORY`."""
+    if isinstance(given, str | os.PathLike):
+        return redact(os.fspath(given))
+    if type(given) is dict:
+        values = {key: as_logged(value) for key, value in given.items()}
+        return IN_MEMORY if any(value is IN_MEMORY for value in values.values()) else values
+    if isinstance(given, list | tuple) and _holds_paths(given):
+        return list(map(as_logged, given))
+    return given if given is None else IN_MEMORY
 
 
 def _holds_paths(items: Sequence[Any]) -> bool:

@@ -63,7 +63,7 @@ class PackedPlan(Plan):
 
     def __init__(self, pieces: Pieces, bin_of: Array, least_bins: int, seq_len: int, batching: Batching) -> None:
         self.pieces, self.seq_len, self.rows = pieces, seq_len, batching.rows or 1
-        self._bin_of, self._batching = bin_of, batching
+        self._bin_of, self.batching = bin_of, batching
         self._slot_counts = np.bincount(bin_of, minlength=least_bins)
         self._loads = np.bincount(bin_of, pieces.sizes, len(self._slot_counts)).astype(np.int64)
         self._available = int(pieces.sizes.sum() - pieces.separators.sum())
@@ -73,7 +73,7 @@ class PackedPlan(Plan):
     def _arrange(self, epoch: int) -> Arrangement: ...
 
     def tape(self, epoch: int) -> Tape:
-        key = self._batching.key(epoch, "pieces")
+        key = self.batching.key(epoch, "pieces")
         if self._latest is None or self._latest[0] != key:
             self._latest = key, self._lay(self._fill_slots(epoch), self._arrange(epoch))
         return self._latest[1]
@@ -88,7 +88,7 @@ class PackedPlan(Plan):
         return {"targets in the tail (drop_last)": self._available - self._served()}
 
     def _served(self) -> int:
-        return self.tape(0).total_targets if self._batching.drop_last else self._available
+        return self.tape(0).total_targets if self.batching.drop_last else self._available
 
     @cached_property
     def _slots_by_size(self) -> Array:
@@ -97,7 +97,7 @@ class PackedPlan(Plan):
     def _fill_slots(self, epoch: int) -> Array:
         """The piece in each slot."""
         piece_in = np.empty(len(self._bin_of), np.int64)
-        piece_in[self._slots_by_size] = sorted_by(self.pieces.sizes, self._batching.key(epoch, "pieces"))
+        piece_in[self._slots_by_size] = sorted_by(self.pieces.sizes, self.batching.key(epoch, "pieces"))
         return piece_in
 
     def _lay(self, piece_in: Array, arrangement: Arrangement) -> Tape:
@@ -126,7 +126,7 @@ class PackedLanePlan(PackedPlan):
 
     def _arrange(self, epoch: int) -> Arrangement:
         lanes = np.arange(self.rows)
-        slots = sorted_by(self._bin_of, self._batching.key(epoch, "lanes"))
+        slots = sorted_by(self._bin_of, self.batching.key(epoch, "lanes"))
         return Arrangement(slots, lanes, lanes * self.steps * self.seq_len)
 
 
@@ -140,7 +140,7 @@ class PackedRowPlan(PackedPlan):
 
     def _arrange(self, epoch: int) -> Arrangement:
         bin_count = len(self._loads)
-        step, row = np.divmod(permutation(bin_count, self._batching.key(epoch, "rows")), self.rows)
+        step, row = np.divmod(permutation(bin_count, self.batching.key(epoch, "rows")), self.rows)
         # Each bin's window on the tape. Those that drop_last leaves out sort after all others.
         window = np.where(step < self.steps, row * self.steps + step, bin_count + self.rows)
         bins = sorted_by(window)[: self.steps * self.rows]

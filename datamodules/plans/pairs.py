@@ -67,7 +67,7 @@ class PairPlan(Plan):
     groups_per_step = 1
 
     def __init__(self, lengths: Lengths, batching: Batching) -> None:
-        self._lengths, self._batching = lengths, batching
+        self._lengths, self.batching = lengths, batching
         self._latest: tuple[object, Groups, Array] | None = None
 
     @abstractmethod
@@ -93,7 +93,7 @@ class PairPlan(Plan):
         return {"pairs in a last, short batch (drop_last)": len(self._lengths.source) - served}
 
     def _epoch(self, epoch: int) -> tuple[Groups, Array]:
-        key = self._batching.key(epoch, "pairs")
+        key = self.batching.key(epoch, "pairs")
         if self._latest is None or self._latest[0] != key:
             groups = self._group(epoch)
             sums = np.diff(offsets_of(self._lengths.target[groups.pairs])[groups.offsets])[groups.order]
@@ -130,7 +130,7 @@ class SortedPlan(PairPlan):
 
     def _cut(self, longest: Array, budget: Budget | None) -> list[tuple[int, bool]]:
         """The size of each batch of one bin, and whether it is full."""
-        rows = self._batching.rows or len(longest) + 1
+        rows = self.batching.rows or len(longest) + 1
         if budget is None:
             whole, rest = divmod(len(longest), rows)
             return [(rows, True)] * whole + [(rest, False)] * (rest > 0)
@@ -142,13 +142,13 @@ class SortedPlan(PairPlan):
         return sizes[::-1]
 
     def _group(self, epoch: int) -> Groups:
-        key = self._batching.key(epoch, "pairs")
-        if self._batching.drop_last:
+        key = self.batching.key(epoch, "pairs")
+        if self.batching.drop_last:
             kept = sorted_by(self._dropped_by, key)[self._kept]
             pairs = kept[sorted_by(self._keys[kept])]
         else:
             pairs = sorted_by(self._keys, key)
-        return Groups(pairs, self._offsets, permutation(self.steps, self._batching.key(epoch, "batches")))
+        return Groups(pairs, self._offsets, permutation(self.steps, self.batching.key(epoch, "batches")))
 
 
 class StoredPlan(PairPlan):
@@ -160,5 +160,5 @@ class StoredPlan(PairPlan):
         self.steps = batching.steps_for(len(self._offsets) - 1, groups_per_step)
 
     def _group(self, epoch: int) -> Groups:
-        order = permutation(len(self._offsets) - 1, self._batching.key(epoch, "batches"))
+        order = permutation(len(self._offsets) - 1, self.batching.key(epoch, "batches"))
         return Groups(np.arange(self._offsets[-1]), self._offsets, order[: self.steps * self.groups_per_step])

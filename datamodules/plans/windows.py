@@ -31,7 +31,7 @@ class WindowPlan(Plan):
         self.seq_len, self.rows = seq_len, batching.rows or 1
         self.last_width = seq_len
         """The last batch may be narrower than the others, rather than padded."""
-        self._batching, self._available = batching, available
+        self.batching, self._available = batching, available
 
     @abstractmethod
     def windows(self, epoch: int, steps: Array) -> Windows: ...
@@ -74,7 +74,7 @@ class ChunkPlan(WindowPlan):
         places = (steps[:, None] * self.rows + np.arange(self.rows)).ravel()
         real = places < self._count
         numbers = places * real
-        if (key := self._batching.key(epoch, "windows")) is not None:
+        if (key := self.batching.key(epoch, "windows")) is not None:
             numbers = shuffled_at(numbers, self._count, key)
         span = np.searchsorted(self._first_windows, numbers, "right") - 1 if len(self._span_starts) > 1 else 0
         within = (numbers - self._first_windows[span]) * self._stride
@@ -86,7 +86,7 @@ class ChunkPlan(WindowPlan):
         return np.ones(len(steps), bool)
 
     def served(self) -> tuple[int, int]:
-        targets = self.steps * self.rows * self.seq_len if self._batching.drop_last else self._available
+        targets = self.steps * self.rows * self.seq_len if self.batching.drop_last else self._available
         return targets, targets + self._overlap
 
 

@@ -1,5 +1,7 @@
 """What the loaders yield. Tensors are batch first, and ids are int64."""
 
+from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -14,25 +16,49 @@ class Batch:
     """The scored targets of this step, over all devices."""
     weight: float
     """Turns this batch's summed loss into its part of the mean over all devices and accumulated batches."""
-    _host: Self | None = None
 
     def to(self, device: torch.device | str, **_: Any) -> Self:
-        """The batch on `device`. To a GPU it is copied from pinned memory, without waiting."""
+        """The batch on `device`. To a CUDA device it is copied from pinned memory, without waiting."""
         device = torch.device(device)
-        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
-        if all(tensor.device == device for tensor in tensors.values()):
+        if all(tensor.device == device for tensor in self._tensors().values()):
             return self
-        moved = object.__new__(type(self))
-        vars(moved).update(vars(self), _host=self.host)
-        for name, tensor in tensors.items():
-            pin = device.type == "cuda" and tensor.is_cpu
-            setattr(moved, name, (tensor.pin_memory() if pin else tensor).to(device, non_blocking=pin))
+        moved = copy(self)
+        vars(moved).update({name: _moved(tensor, device) for name, tensor in self._tensors().items()})
         return moved
 
     @property
     def host(self) -> Self:
-        """The batch as it was made, on the CPU: reading it never waits for a GPU."""
-        return self._host or self
+        """The batch on the CPU. Reading it waits for a GPU only if one of its tensors was changed there."""
+        if not (away := {name: tensor for name, tensor in self._tensors().items() if not tensor.is_cpu}):
+            return self
+        host = copy(self)
+        vars(host).update({name: _on_cpu(tensor) for name, tensor in away.items()})
+        return host
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """Its tensors. From these alone, Lightning's `log` finds the number of rows without a warning."""
+        return iter(self._tensors().values())
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+
+def _moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """The copy remembers its original, which so survives the rebuilding of a batch, as by FSDP."""
+    if not tensor.is_cpu:
+        return tensor.to(device)
+    pin = device.type == "cuda"
+    with torch.inference_mode(False):  # tensors of inference mode don't count their changes
+        original = tensor.clone() if tensor.is_inference() else tensor
+        moved = (original.pin_memory() if pin else original).to(device, non_blocking=pin)
+    if moved is not original:
+        vars(moved)["original"] = original, (original._version, moved._version)
+    return moved
+
+
+def _on_cpu(tensor: Tensor) -> Tensor:
+    original, versions = vars(tensor).get("original", (tensor, None))
+    return (original if versions and versions == (original._version, tensor._version) else tensor).cpu()
 
 
 @dataclass(eq=False)

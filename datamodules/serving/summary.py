@@ -3,12 +3,19 @@
 from typing import Any
 
 from ..corpus.part import Part
+from ..tokenizing.base import Tokenizer
 from .base import Server
 
 SPLITS = ("train", "val", "test", "predict")
 
 
-def describe(part: Part, server: Server) -> dict[str, Any]:
+def summary_of(served: dict[str, tuple[Part, Server]], tokenizers: list[Tokenizer]) -> "Summary":
+    sides = ("source_", "target_") if len(tokenizers) == 2 else ("",)
+    sizes = {f"{side}vocab_size": each.vocab_size for side, each in zip(sides, tokenizers, strict=True)}
+    return Summary(**{name: _figures(*split) for name, split in served.items()}, **sizes)
+
+
+def _figures(part: Part, server: Server) -> dict[str, Any]:
     return {
         "records": part.counts["records"],
         "tokens": part.counts["tokens"],

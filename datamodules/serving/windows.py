@@ -18,8 +18,10 @@ _ROWS_PLANNED_AT_ONCE = 1 << 14
 class WindowServer(Server):
     plan: WindowPlan
 
-    def __init__(self, plan: WindowPlan, ids: Array, pad: int, *, indexed: bool) -> None:
-        super().__init__(plan)
+    def __init__(
+        self, plan: WindowPlan, ids: Array, pad: int, skipped: dict[str, int] | None = None, *, indexed: bool
+    ) -> None:
+        super().__init__(plan, skipped)
         self._read, self._pad, self._indexed = RowReader(ids), pad, indexed
 
     def batches(self, epoch: int, first: int, placement: Placement) -> Iterator[LMBatch]:

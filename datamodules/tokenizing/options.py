@@ -10,10 +10,14 @@ from ..basics.errors import DataError, check_choice, check_count
 from ..formats import named
 from ..formats.aligned import SIDES, by_side
 from ..formats.reading import Reading
+from ..formats.registry import Location
 from .base import Tokenizer
 from .fitting import FITTINGS, Fitting
 from .stored import stored_tokenizers
 from .subwords import SubwordTokenizer
+
+TokenizerObject = Any  # given a class here, LightningCLI would read a named file as its config
+Vocabulary = Mapping[str, Any] | Location | TokenizerObject
 
 
 @dataclass(frozen=True)

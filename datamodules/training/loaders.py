@@ -1,81 +1,102 @@
-"""Hands out one device's share of a plan. Sharding, resuming and loss weights are written here, once."""
+"""Hand out one rank's batches."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from lightning.pytorch import Trainer
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler
 
 from ..serving.batches import Batch
-from .position import STATE_FORMAT, check_format
+from ..serving.dealing import Placement
+from .feed import Feed
+from .state import stored
 
-if TYPE_CHECKING:
-    from ..base import TextDataModule
 
-
-class Loader(IterableDataset[Batch]):
+class Loader:
     """The same batches at every pass. It is no `DataLoader`, so Lightning adds no sampler that repeats examples."""
 
-    def __init__(self, datamodule: "TextDataModule", split: str) -> None:
-        self.datamodule, self.split = datamodule, split
+    def __init__(self, feed: Feed, split: str) -> None:
+        self.feed, self.split, self.datamodule = feed, split, feed.owner
+
+    @property
+    def dataset(self) -> Self:
+        """The XLA strategy asks for it."""
+        return self
 
     def __len__(self) -> int:
-        return self.datamodule.server(self.split).plan.steps
+        return self.feed.server(self.split).plan.steps
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._weighted(0, 0, len(self))
+        return self._batches(0, range(len(self)))
 
-    def _weighted(self, epoch: int, first: int, stop: int, accumulated: int = 1) -> Iterator[Batch]:
-        server, placement = self.datamodule.server(self.split), self.datamodule.placement()
-        return server.weighted(epoch, range(first, stop), placement, accumulated)
+    def _batches(self, epoch: int, steps: range, accumulated: int = 1) -> Iterator[Batch]:
+        return self.feed.server(self.split).weighted(epoch, steps, self.feed.placement, accumulated)
 
 
 class TrainingLoader(Loader):
-    """Each pass goes on from the DataModule's position, which is read at the first batch rather than at `iter`."""
+    """Each pass goes on from the feed's position, which is read at the first batch rather than at `iter`."""
+
+    def __init__(self, feed: Feed) -> None:
+        super().__init__(feed, "train")
 
     def __iter__(self) -> Iterator[Batch]:
-        trainer = self.datamodule.fitting_trainer()
-        yield from self._in_plain_loop() if trainer is None else self._under(trainer)
-
-    def _under(self, trainer: Trainer) -> Iterator[Batch]:
-        position = self.datamodule.position
-        if isinstance(trainer.train_dataloader, Loader) and trainer.train_dataloader is not self:
-            return self._weighted(position.epoch, 0, len(self))  # a callback's own look at the data
-        if position.finished and position.trainer_epoch == trainer.current_epoch:
-            return iter(())  # resumed after an epoch's last batch, before Lightning has closed that epoch
-        epoch, first = position.upcoming()
-        stop = int(min(len(self), trainer.num_training_batches))
-        overfitting = getattr(trainer, "overfit_batches", 0)
-        return self._weighted(0 if overfitting else epoch, first, stop, trainer.accumulate_grad_batches)
-
-    def _in_plain_loop(self) -> Iterator[Batch]:
-        self.datamodule.check_ranks_agree("train")
-        position, steps = self.datamodule.position, len(self)
-        # A pass that was broken off ends its epoch. Only a loaded position goes on from the middle.
-        position.finished = position.finished or position.moment == "in a loop"
-        position.epoch, position.step = position.upcoming()
-        position.finished, position.moment, position.run = False, "in a loop", self.datamodule.current_run
-        for batch in self._weighted(position.epoch, position.step, steps):
-            position.step += 1
-            position.finished = position.step == steps
-            yield batch
+        trainer = self.feed.running_trainer
+        followed = trainer is not None and trainer.state.fn == "fit" and self.feed.before_training_batch
+        yield from self._under(trainer) if trainer and followed else self._in_plain_loop()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"seqfeed_format": STATE_FORMAT, "position": asdict(self.datamodule.position)}
+        return stored(position=self.feed.position)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        check_format(state)
-        self.datamodule.restore_position(state["position"])
+        self.feed.load_position(state)
+
+    def _under(self, trainer: Trainer) -> Iterator[Batch]:
+        """It only reads the position. Looking at a batch, or failing inside a step, therefore skips nothing."""
+        feed, in_use = self.feed, trainer.train_dataloader
+        is_unwrapped = isinstance(in_use, Loader | StandaloneLoader)
+        if is_unwrapped and getattr(in_use, "dataset", None) is not self:
+            yield from self._batches(feed.position.epoch, range(len(self)))  # a callback's own look at the data
+            return
+        # A wrapper may fetch ahead, in a thread of its own.
+        announce = feed.before_training_batch if is_unwrapped else None
+        if feed.position.finished:  # resumed after an epoch's last batch, before Lightning has closed that epoch
+            return
+        epoch = 0 if getattr(trainer, "overfit_batches", 0) else feed.position.epoch
+        steps = range(feed.position.step, int(min(len(self), trainer.num_training_batches)))
+        for batch in self._batches(epoch, steps, trainer.accumulate_grad_batches):
+            if announce:
+                announce()
+            yield batch
+
+    def _in_plain_loop(self) -> Iterator[Batch]:
+        """A pass that is broken off ends its epoch. But one batch taken from a loaded position is only a look."""
+        feed = self.feed
+        if feed.loaded_position:
+            feed.position = feed.loaded_position.upcoming()
+        else:
+            feed.position.finished = feed.position.step > 0
+            feed.position = feed.position.upcoming()
+        feed.begin_training()
+        position, steps = feed.position, range(feed.position.step, len(self))
+        for batch in self._batches(position.epoch, steps):
+            position.step += 1
+            position.finished = position.step == steps.stop
+            yield batch
+            feed.loaded_position = None
 
 
 class StandaloneLoader(DataLoader[Batch]):
-    """A loader as a `DataLoader`, which Fabric insists on."""
+    """A loader as a `DataLoader`, which Fabric insists on.
 
-    def __init__(self, loader: Loader) -> None:
-        super().__init__(loader, batch_size=None)
-        self._loader = loader
-        self.datamodule = loader.datamodule
+    Fabric makes it anew with a `DistributedSampler`, which serves only to say which rows are this process's.
+    """
+
+    def __init__(self, dataset: Any, sampler: Any = None, **_: Any) -> None:
+        super().__init__(dataset, batch_size=None, sampler=sampler)
+        self._loader: Loader = dataset
+        self.feed = self._loader.feed
+        if isinstance(sampler, DistributedSampler):
+            self.feed.given_placement = Placement(sampler.rank, sampler.num_replicas)
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
         return iter(self._loader)
