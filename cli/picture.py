@@ -74,9 +74,7 @@ def _lengths(data: TextDataModule, split: str) -> dict[str, NDArray[Any]]:
     part, tokenizer = data.part(split), data.tokenizers[0]
     if data.layout.has_records:
         names = ("sources", "targets") if data.layout.has_pairs else ("records",)
-        return {
-            name: each.lengths(part.records) - 2 * part.framed for name, each in zip(names, part.corpora, strict=False)
-        }
+        return {name: each.text_lengths(part.records) for name, each in zip(names, part.corpora, strict=False)}
     starts, counts = part.spans(joined=False)
     ids = part.corpora[0].ids[starts[0] : starts[-1] + counts[-1] + 1][:_TOKENS_MEASURED]
     ends = np.flatnonzero(ids == tokenizer.line_end_id)

@@ -10,8 +10,8 @@ from lightning.pytorch import Callback, LightningDataModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar, TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from seqfeed.datamodules import DataError, TextDataModule
-from seqfeed.datamodules.toolkit import printable, read_checkpoint
+from seqfeed.datamodules import DataError, TextDataModule, Tokenizer
+from seqfeed.datamodules.toolkit import printable, read_checkpoint, vocabularies_in
 from seqfeed.models import PredictionWriter
 from seqfeed.models.base import TextModel, check_suits
 from seqfeed.models.language import CausalModel
@@ -22,6 +22,7 @@ from .arguments import CONFIG_FLAGS, Parser, as_config, is_plain, spelled_out, s
 from .saving import LastCheckpoint, SaveConfig
 
 _SIZES = ("vocab_size", "source_vocab_size", "target_vocab_size")
+_VOCABULARY_DEFAULTS = {"tokenizer": None, "min_count": 1, "max_vocab": None}
 _NEEDLESS_WARNINGS = (
     "LeafSpec",
     "not supported by the model summary",
@@ -40,6 +41,7 @@ class TrainingCLI(LightningCLI):
     def __init__(self, command: str, arguments: list[str]) -> None:
         self._command, self._arguments = command, arguments
         self._ckpt_path: str | None = None
+        self._vocabularies: list[Tokenizer] = []
         super().__init__(
             datamodule_class=LightningDataModule,
             subclass_mode_data=True,
@@ -70,9 +72,14 @@ class TrainingCLI(LightningCLI):
             check_suits(model, data)
         if self._ckpt_path:
             options.ckpt_path = self._ckpt_path
-            own_vocab = any(each.startswith(("--data.vocab", "--data.init_args.vocab")) for each in self._arguments)
-            if self._command != "fit" and issubclass(data, TextDataModule) and not own_vocab:
+            if self._command == "fit" and self._vocabularies:
+                self.parser.add_instantiator(self._resumed_data, TextDataModule)
+            if self._command != "fit" and issubclass(data, TextDataModule) and not self._has_flag("vocab"):
                 options.data.init_args.vocab = self._ckpt_path
+                # The checkpoint has the outcome of these, so the run's own tokenizer needn't be found again.
+                for name, default in _VOCABULARY_DEFAULTS.items():
+                    if not self._has_flag(name):
+                        options.data.init_args[name] = default
         accelerator = options.trainer.accelerator
         if accelerator == "cpu" or (accelerator == "auto" and not torch.accelerator.is_available()):
             machine.keep_freed_memory()
@@ -115,6 +122,15 @@ class TrainingCLI(LightningCLI):
             tokens = 60 if self.model.tokenizer.token_separator or self.model.tokenizer.has_documents else 300
             print(f"Sample:\n{printable(self.model.generate(max_tokens=tokens, temperature=0.7))}")
 
+    def _has_flag(self, option: str) -> bool:
+        return any(each.startswith((f"--data.{option}", f"--data.init_args.{option}")) for each in self._arguments)
+
+    def _resumed_data(self, cls: Any, *args: Any, **options: Any) -> Any:
+        """The model's sizes are read before Lightning loads the checkpoint, and would fit a vocabulary anew."""
+        data = cls(*args, **options)
+        data.use_vocabularies(self._vocabularies, resuming=True)
+        return data
+
     @property
     def _options(self) -> Any:
         return self.config[self._command]
@@ -130,7 +146,7 @@ class TrainingCLI(LightningCLI):
         checkpoint = read_checkpoint(path)
         if not (described := described_model(checkpoint)):
             return arguments
-        self._ckpt_path, (model, options) = path, described
+        self._ckpt_path, (model, options), self._vocabularies = path, described, vocabularies_in(checkpoint)
         if not is_plain(options):
             raise DataError(f"{path} names code to run among its model's options. Don't use it.")
         init_args = {name: value for name, value in options.items() if name not in _SIZES}

@@ -10,7 +10,6 @@ data:
   init_args:
     train: corpus:python-docs
     tokenizer: bpe
-    max_vocab: 2000
     whole: true
     batch_size: 8
     seq_len: 128

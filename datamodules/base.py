@@ -1,9 +1,8 @@
 """What the DataModules share: their common options, and Lightning's hooks."""
 
-import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NoReturn
 
 from lightning.pytorch import LightningDataModule, Trainer
@@ -51,8 +50,10 @@ class TextDataModule(LightningDataModule, ABC):
         predict: Data | None = None,
         split: Sequence[float] = (0.9, 0.05, 0.05),
         split_seed: int = 0,
-        tokenizer: Location | None = None,
+        tokenizer: Vocabulary | None = None,
         vocab: Vocabulary | None = None,
+        special_tokens: Mapping[str, str] | None = None,
+        split_special_tokens: bool = False,
         min_count: int = 1,
         max_vocab: int | None = None,
         lowercase: bool = False,
@@ -84,8 +85,12 @@ class TextDataModule(LightningDataModule, ABC):
             predict: Like `train`; for pairs, the source side alone.
             split: The fractions of `train` for training, validation and test. 0 turns one off.
             split_seed: Decides a random split.
-            tokenizer: char, byte, word, bpe, a tokenizer.json, or hf:NAME.
-            vocab: An existing vocabulary: a saved tokenizer, a checkpoint or a Lua loader's dictionary.
+            tokenizer: char, byte, word or bpe to fit one; or hf:NAME, a folder, a tokenizer.json, a SentencePiece
+                model or a tokenizer object. For pairs it may be a source/target mapping.
+            vocab: An existing vocabulary: a saved tokenizer, a checkpoint, or a dictionary of fairseq, OpenNMT or a
+                Lua loader.
+            special_tokens: Which of a given tokenizer's tokens are bos, eos, pad and unk, by their spellings.
+            split_special_tokens: Read a pretrained tokenizer's special tokens as text where the text spells them.
             min_count: Rarer symbols become the unknown token.
             max_vocab: The largest vocabulary, special tokens included. For bpe the default is 8000.
             lowercase: Whether to lower-case the text.
@@ -112,18 +117,19 @@ class TextDataModule(LightningDataModule, ABC):
             raise DataError("No data was given. Pass `train`, such as train='input.txt'.")
         check_count(eval_batch_size=eval_batch_size)
         check_count(0, seed=seed, split_seed=split_seed)
-        if shared_vocab and not self.layout.has_pairs:
-            raise DataError(f"`shared_vocab` is for pairs, and {type(self).__name__} has one side. Leave it out.")
         chosen = (column,) if column is not None else tuple(columns or ())
         if columns is not None and (column is not None or len(chosen) != len(self.layout.sides)):
             raise DataError(f"`columns` is {columns!r}. Give two columns for pairs, or one as `column`, but not both.")
         self.eval_batch_size, self.shuffle, self.seed, self.drop_last = eval_batch_size, shuffle, seed, drop_last
-        kind = os.fspath(tokenizer or self.default_tokenizer)
+        tokenizing = Tokenizing(
+            len(self.layout.sides), self.layout.has_records, self.default_tokenizer, tokenizer, vocab, special_tokens,
+            split_special_tokens, min_count, max_vocab, lowercase, normalize, shared_vocab,
+        )  # fmt: skip
         self._splits = Splits(
             self.layout,
             {"train": train, "val": val, "test": test, "predict": predict},
             Reading.from_options(encoding, newline, chosen, header, delimiter, skip_rows, record, dtype, num_ids),
-            Tokenizing(kind, vocab, min_count, max_vocab, lowercase, normalize, shared_vocab),
+            tokenizing,
             Split(checked_fractions(split), split_seed, self._split_chunk()),
             self._special_tokens(),
             Cache(cache_dir),
@@ -157,6 +163,10 @@ class TextDataModule(LightningDataModule, ABC):
     def tokenizers(self) -> list[Tokenizer]:
         """One tokenizer, or for pairs two. The corpus is prepared first if that is what it takes."""
         return self._splits.tokenizers
+
+    def use_vocabularies(self, tokenizers: list[Tokenizer], *, resuming: bool) -> None:
+        """Take a checkpoint's, so that none is fitted. A Trainer has this done when it loads the checkpoint."""
+        self._splits.use_vocabularies(tokenizers, resuming=resuming)
 
     def has_split(self, split: str) -> bool:
         return self._splits.has(split)

@@ -41,7 +41,7 @@ class LMDataModule(TextDataModule):
         return self.tokenizer.pad_id or 0
 
     def _check_enough(self, part: Part, server: Server) -> None:
-        tokens, rows = part.counts["tokens"], (self.batch_size or 0) * self.feed.placement.devices
+        tokens, rows = part.counts[0].tokens, (self.batch_size or 0) * self.feed.placement.devices
         if not self.layout.has_records and tokens <= rows:
             raise DataError(
                 f"{part.name} is too short: it has {tokens:,} tokens to train on, and a batch has {rows:,} rows. "

@@ -51,12 +51,12 @@ class PackedDataModule(LMDataModule):
 
     def make_server(self, part: Part, request: Request) -> Server:
         corpus = part.corpora[0]
-        tokens = corpus.lengths(part.records) - 2 * part.framed
+        tokens = corpus.text_lengths(part.records)
         # A blank line gets its prediction like any other.
-        short = tokens < (int(not request.predicting) if part.framed else 2)
+        short = tokens < (int(not request.predicting) if corpus.frame_size else 2)
         long = tokens > (self.max_len if request.training and self.max_len else tokens)
         skipped = {
-            "blank lines" if part.framed else "sequences too short for a target": int(short.sum()),
+            "blank lines" if corpus.frame_size else "sequences too short for a target": int(short.sum()),
             "records longer than max_len": int(long.sum()),
         }
         records = part.records[~short & ~long]

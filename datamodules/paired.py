@@ -66,7 +66,7 @@ class PairDataModule(TextDataModule):
     def _pairs(self, part: Part, *, training: bool) -> tuple[Pairs, dict[str, int]]:
         kept, skipped = np.ones(len(part.records), bool), {}
         if training:
-            source_words, target_words = (corpus.lengths(part.records) - 2 for corpus in part.corpora)
+            source_words, target_words = (corpus.text_lengths(part.records) for corpus in part.corpora)
             for reason, applies in self._unwanted(part, source_words, target_words).items():
                 skipped[reason] = int((applies & kept).sum())
                 kept &= ~applies

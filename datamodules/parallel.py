@@ -39,6 +39,7 @@ class ParallelDataModule(PairDataModule):
         return {**super().plan_options(), **(budget if self.max_tokens else {})}
 
     def _unwanted(self, part: Part, source_words: Array, target_words: Array) -> dict[str, Array]:
-        longest = np.maximum(source_words, target_words) + 1
+        source, target = (corpus.frame_size - 1 for corpus in part.corpora)
+        longest = np.maximum(source_words + source, target_words + target)
         over_budget = longest > (self.max_tokens or longest)
         return {**super()._unwanted(part, source_words, target_words), "pairs longer than max_tokens": over_budget}

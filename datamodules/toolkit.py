@@ -5,7 +5,7 @@ from .basics.errors import check_choice, check_count, printable, redact
 from .formats.checkpoint import read_checkpoint
 from .formats.inputs import read_lines, read_text
 from .tokenizing.base import same_ids
-from .tokenizing.stored import tokenizer_from_state
+from .tokenizing.stored import tokenizer_from_state, vocabularies_in
 from .training.migrations import check_format
 from .training.rank_state import CarriesState
 from .training.ranks import from_every_data_rank
@@ -28,4 +28,5 @@ __all__ = [
     "same_ids",
     "stored",
     "tokenizer_from_state",
+    "vocabularies_in",
 ]

@@ -80,9 +80,9 @@ class Translator(TextModel):
         """The ids of each row's translation. An empty source has an empty one."""
         check_count(beam_size=beam_size)
         tokenizer, options = self.target_tokenizer, self.hparams
-        start, end = tokenizer.special_ids["bos"], tokenizer.special_ids["eos"]
+        start, end = tokenizer.target_frame.before[0], tokenizer.special_ids["eos"]
         banned = [token for token in {tokenizer.pad_id, start} - {end} if token is not None]
-        empty = lengths <= sum(self._data_format["framing"])
+        empty = lengths <= sum(map(len, self._source_frame()))
         limits = (lengths * options["max_length_ratio"] + _SPARE_TOKENS).long().masked_fill(empty, 1)
         with self._inferring():
             decoding = _Decoding(self, self.encode(source, lengths.clamp(min=1)))
@@ -94,8 +94,7 @@ class Translator(TextModel):
         """The translation of one sentence, or a list of translations in the order given."""
         if isinstance(sentences, str):
             return self.translate([sentences], beam_size)[0]
-        tokenizer, (has_start, has_end) = self.source_tokenizer, self._data_format["framing"]
-        before, after = [tokenizer.bos_id] * has_start, [tokenizer.eos_id] * has_end
+        tokenizer, (before, after) = self.source_tokenizer, self._source_frame()
         sources = {
             number: torch.tensor(before + tokenizer.encode(sentence) + after, dtype=torch.int64)
             for number, sentence in enumerate(sentences)
@@ -112,6 +111,12 @@ class Translator(TextModel):
                 translations[number] = self.target_tokenizer.decode(ids)
             done += len(group)
         return translations
+
+    def _source_frame(self) -> tuple[list[int], list[int]]:
+        """The special tokens that training had before and after each source."""
+        tokenizer, (keeps_first, keeps_last) = self.source_tokenizer, self._data_format["framing"]
+        before, after = tokenizer.source_frame
+        return [tokenizer.special_ids["bos"]] * keeps_first + list(before), list(after) * keeps_last
 
     def _format_of(self, data: Any) -> dict[str, Any]:
         return {"framing": list(data.framing)}

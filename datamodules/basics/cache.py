@@ -123,6 +123,10 @@ class Cache:
             ) from error
         return Entry(folder, built.facts, built.files)
 
+    def has(self, recipe: object) -> bool:
+        entry = _read(self.root / "entries" / digest_of([FORMAT, recipe]))
+        return entry is not None and entry.is_intact()
+
     def digest(self, path: Path) -> str:
         """The hash of a file's content, taken again only when its stamp has changed."""
         stamp = stamp_of(path)

@@ -25,16 +25,20 @@ def build(recipe: Recipe, writer: EntryWriter) -> dict[str, Any]:
             tokenizers = encoder.fit(draft, divisions)
             storage.write_vocabularies(writer, tokenizers)
         if encoder.scans_again:
-            return build(replace(recipe, tokenizers=tokenizers, fitting=None), writer)
+            return build(replace(recipe, choices=list(tokenizers)), writer)
         fingerprint, sides = Fingerprint(), []
         for number, (side, division, tokenizer) in enumerate(zip(draft.sides, divisions, tokenizers, strict=False)):
             ids = fingerprint.passing(encoder.ids(number, side, tokenizer), division.offsets)
-            sides.append(storage.write_side(writer, number, ids, division, tokenizer, in_place=encoder.is_in_place))
+            options: dict[str, Any] = {
+                "added": encoder.added_tokens(number, division, tokenizer),
+                "in_place": encoder.is_in_place,
+            }
+            sides.append(storage.write_side(writer, number, ids, division, tokenizer, **options))
     storage.write_arrangement(writer, divisions[0].shares, draft.batch_sizes)
     return {
         "holds": f"{recipe.layout.name}, {tokenizers[0].kind}",
         "sources": [source.origin for source in recipe.every_source],
         "sides": sides,
-        "framed": encoder.is_framed(tokenizers[0]),
+        "framing": [encoder.frame_size(number, tokenizers[number]) for number in range(recipe.sides)],
         "fingerprints": fingerprint.of_each_share(divisions[0].shares, draft.batch_sizes),
     }

@@ -4,12 +4,16 @@ import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
 from ..basics.arrays import Array, offsets_of, run_offsets
 from ..basics.errors import DataError
 from ..basics.shuffling import key_of, permutation, scramble
+from ..formats.blocks import TextBlock
+from ..tokenizing.cleaning import joins_backwards
 
 BLANK = 0  # the key of a record with nothing in it
 _LOWER_CASE = bytes(range(256)).lower()
@@ -87,11 +91,23 @@ def divide_records(keys: Array, count: int, split: Split, name: str) -> Array:
     return shares
 
 
-def keys_of_texts(records: list[str]) -> Array:
-    """Keys that ignore case, white space and the form of accents, so that no tokenizer option changes the draw."""
-    plain = [text if text.isascii() else unicodedata.normalize("NFKC", text.strip()).lower() for text in records]
-    bare = [text.encode().translate(_LOWER_CASE, _WHITE_SPACE) for text in plain]
+def keys_of_texts(block: TextBlock) -> Array:
+    """Keys that ignore case, white space and the form of accents, so that no tokenizer option changes the split."""
+    special = block.holding(_is_not_plain)
+    block = block.with_texts(special, (_plain(block.text(number)) for number in special.tolist()))
+    data = block.data.tobytes()
+    bare = [data[start:stop].translate(_LOWER_CASE, _WHITE_SPACE) for start, stop in pairwise(block.offsets.tolist())]
     return np.array([zlib.crc32(text) or 1 if text else BLANK for text in bare], np.uint32)
+
+
+def _plain(text: str) -> str:
+    lines = text.strip().split("\n")
+    return "".join([line if line.isascii() else unicodedata.normalize("NFKC", line).lower() for line in lines])
+
+
+@cache
+def _is_not_plain(character: str) -> bool:
+    return _plain(character) != character or joins_backwards(character)
 
 
 def keys_of_arrays(values: Array, lengths: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..basics.arrays import Array
 from ..basics.errors import DataError
+from ..formats.blocks import TextBlock
 
 
 class Block(NamedTuple):
@@ -20,7 +21,7 @@ class Block(NamedTuple):
     """For each side, the lengths of the records that the codes make up. Running text has none."""
     keys: Array | None = None
     """For a random split, a hash of each record."""
-    references: list[str] | None = None
+    references: TextBlock | None = None
     batch_sizes: Array | None = None
 
 

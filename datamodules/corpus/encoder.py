@@ -4,11 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar
 
+import numpy as np
+
 from ..basics.arrays import Array, offsets_of
 from ..basics.errors import DataError
 from ..tokenizing.base import Tokenizer
+from ..tokenizing.scanning import Frame
 from .division import Division, divide_records, divide_running
 from .draft import Block, Draft, Side
+from .part import SHARES
 from .recipe import Recipe
 
 
@@ -34,9 +38,18 @@ class Encoder(ABC):
     def ids(self, number: int, side: Side, tokenizer: Tokenizer) -> Iterator[Array]:
         """One side's ids, in the narrowest type that the vocabulary allows; or in place, in their file's type."""
 
-    def is_framed(self, tokenizer: Tokenizer) -> bool:
-        """Whether each record lies between BOS and EOS."""
-        return self.recipe.layout.has_records
+    @abstractmethod
+    def frame_size(self, number: int, tokenizer: Tokenizer) -> int:
+        """How many special tokens one side's records have around them."""
+
+    def added_tokens(self, number: int, division: Division, tokenizer: Tokenizer) -> Array:
+        """For each share, how many of a side's `ids_read_as_special` were put there rather than met in the text."""
+        frame = self.recipe.layout.frame(number, tokenizer) if tokenizer.ids_read_as_special else Frame()
+        each = sum(token in tokenizer.ids_read_as_special for token in frame.before + frame.after)
+        return np.bincount(self._shares_of_frames(division), minlength=len(SHARES)) * each
+
+    def _shares_of_frames(self, division: Division) -> Array:
+        return division.shares if self.recipe.layout.has_records else division.shares[:0]
 
     def divide(self, draft: Draft) -> list[Division]:
         first, recipe = draft.sides[0], self.recipe

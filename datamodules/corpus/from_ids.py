@@ -42,9 +42,9 @@ class IdEncoder(Encoder):
         dtype = narrowest(tokenizer.vocab_size)
         return (block if block.dtype.kind == "f" else block.astype(dtype) for block in side)
 
-    def is_framed(self, tokenizer: Tokenizer) -> bool:
+    def frame_size(self, number: int, tokenizer: Tokenizer) -> int:
         as_given = self._first.is_taken_as_given or self._first.reading.record == "file"
-        return super().is_framed(tokenizer) and not as_given and tokenizer.eos_id is not None
+        return 2 if self.recipe.layout.has_records and not as_given and tokenizer.eos_id is not None else 0
 
     def _checked(self, number: int, values: Array, name: str) -> Array:
         if values.dtype.kind == "f":

@@ -9,6 +9,8 @@ from ..basics.arrays import Array
 from ..basics.errors import DataError
 from ..formats.aligned import SIDES
 from ..formats.source import IdBlock, IdSource, IdSpace, names_of, not_pairs
+from ..tokenizing.base import Tokenizer
+from ..tokenizing.scanning import Frame
 
 NamedBlocks = Iterator[tuple[str, list[IdBlock]]]
 """A block for each side, with the name of the source that they come from."""
@@ -24,6 +26,10 @@ class Layout:
     def has_pairs(self) -> bool:
         return len(self.sides) == 2
 
+    def frame(self, side: int, tokenizer: Tokenizer) -> Frame:
+        """The special tokens that are stored around each record, or after each document of running text."""
+        return tokenizer.record_frame
+
     def id_blocks(self, sides: Sequence[Sequence[IdSource]], spaces: Sequence[IdSpace], count: int) -> NamedBlocks:
         """Reads `count` sides of ready-made ids. `spaces` is empty when they come without a vocabulary."""
         for source in sides[0]:
@@ -36,6 +42,9 @@ class Layout:
 class RunningText(Layout):
     name = "running text"
     has_records = False
+
+    def frame(self, side: int, tokenizer: Tokenizer) -> Frame:
+        return Frame((), (tokenizer.special_ids["eos"],)) if tokenizer.has_documents else Frame()
 
     def _blocks_of(self, source: IdSource, space: IdSpace | None) -> Iterator[IdBlock]:
         for block in source.blocks(space):
@@ -54,6 +63,12 @@ class Records(Layout):
 class Pairs(Layout):
     name = "pairs"
     sides = SIDES
+
+    def frame(self, side: int, tokenizer: Tokenizer) -> Frame:
+        """A stored source begins with one more BOS, as HDF5 files' do, which batches usually leave out."""
+        if side:
+            return tokenizer.target_frame
+        return Frame((tokenizer.special_ids["bos"], *tokenizer.source_frame.before), tokenizer.source_frame.after)
 
     def id_blocks(self, sides: Sequence[Sequence[IdSource]], spaces: Sequence[IdSpace], count: int) -> NamedBlocks:
         name = " with ".join(map(names_of, sides))

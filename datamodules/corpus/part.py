@@ -1,6 +1,7 @@
 """What the rest of seqfeed knows of the data. No file format shows here."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,14 +16,28 @@ class Corpus:
 
     ids: Array
     offsets: Array
+    frame_size: int = 0
+    """How many special tokens each record has around it."""
 
     def lengths(self, records: Array) -> Array:
         lengths: Array = self.offsets[records + 1] - self.offsets[records]
         return lengths
 
+    def text_lengths(self, records: Array) -> Array:
+        """Without those special tokens."""
+        return self.lengths(records) - self.frame_size
+
     def texts(self, records: Array) -> list[str]:
         """For a corpus of UTF-8."""
         return [self.ids[self.offsets[n] : self.offsets[n + 1]].tobytes().decode() for n in records.tolist()]
+
+
+class Counts(NamedTuple):
+    records: int
+    tokens: int
+    unknown: int
+    special: int
+    """Special tokens that the text itself spells."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +48,8 @@ class Part:
     corpora: list[Corpus]
     records: Array
     fingerprint: str
-    counts: dict[str, int]
-    framed: bool = False
-    """Whether each record lies between BOS and EOS."""
+    counts: list[Counts]
+    """For each side."""
     references: Corpus | None = None
     stored_batches: Array | None = None
     """For each record of the corpus, the number of the batch that its file put it in."""

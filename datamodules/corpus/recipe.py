@@ -7,7 +7,7 @@ from ..basics.cache import digest_of
 from ..basics.errors import DataError
 from ..formats.source import IdSource, names_of
 from ..tokenizing.base import Tokenizer
-from ..tokenizing.fitting import Fitting
+from ..tokenizing.options import Choice
 from .division import Split
 from .layouts import Layout
 
@@ -20,12 +20,17 @@ class Recipe:
     sides: int
     special_tokens: tuple[str, ...]
     """Those that the DataModule needs."""
-    tokenizers: list[Tokenizer] = field(default_factory=list)
-    """The given ones. Without them, there is a `fitting`."""
-    fitting: Fitting | None = None
+    choices: list[Choice]
+    """For each side of the layout, its tokenizer or the way to fit it."""
     shared_vocab: bool = False
     split: Split = field(default_factory=Split)
     keep_references: bool = False
+
+    @property
+    def tokenizers(self) -> list[Tokenizer]:
+        """Those of all sides, or none if any is yet to be fitted."""
+        given = [choice for choice in self.choices if isinstance(choice, Tokenizer)]
+        return given if len(given) == len(self.choices) else []
 
     @property
     def every_source(self) -> list[Any]:
@@ -47,8 +52,8 @@ class Recipe:
         """Content and options, but no paths."""
         return [
             [[source.key for source in side] for side in self.sources],
-            [digest_of(tokenizer.state_dict()) for tokenizer in self.tokenizers],
-            [repr(self.fitting), self.shared_vocab],
+            [digest_of(each.state_dict()) if isinstance(each, Tokenizer) else repr(each) for each in self.choices],
+            self.shared_vocab,
             [self.layout.name, self.sides, self.special_tokens, self.keep_references],
             asdict(self.every_source[0].reading),
             asdict(self.split),

@@ -14,8 +14,9 @@ from ..formats.registry import sources_of
 from ..formats.source import Source
 from ..formats.tables import Table
 from ..formats.text import TextFile, line_blocks
-from ..tokenizing.base import IdTokenizer, Tokenizer, same_ids
-from ..tokenizing.options import Tokenizing
+from ..tokenizing.base import Tokenizer
+from ..tokenizing.options import Choice, Tokenizing
+from ..tokenizing.subwords.engine import EngineDiffersError
 from .building import build
 from .division import Split
 from .layouts import Layout
@@ -38,6 +39,7 @@ class Splits:
     adopted: list[Tokenizer] | None = None
     """A checkpoint's vocabularies, used in place of those that the options would give."""
     _tokenizers: list[Tokenizer] | None = field(default=None, init=False)
+    _choices: list[Choice] | None = field(default=None, init=False)
     _sources: dict[str, list[list[Source]]] = field(default_factory=dict, init=False)
     _entries: dict[str, tuple[Recipe, Entry]] = field(default_factory=dict, init=False)
     _parts: dict[str, Part] = field(default_factory=dict, init=False)
@@ -58,7 +60,7 @@ class Splits:
 
     def __getstate__(self) -> dict[str, Any]:
         """No mapped file travels. The other process opens the cache itself."""
-        return {**vars(self), "_tokenizers": None, "_sources": {}, "_entries": {}, "_parts": {}}
+        return {**vars(self), "_tokenizers": None, "_choices": None, "_sources": {}, "_entries": {}, "_parts": {}}
 
     def has(self, name: str) -> bool:
         if self.given[name] is not None:
@@ -84,27 +86,33 @@ class Splits:
     def tokenizers(self) -> list[Tokenizer]:
         if self._tokenizers is None:
             if self.has_fixed_vocabulary:
-                self._tokenizers = self.adopted or self._given_tokenizers()
+                self._tokenizers = self.adopted or [each for each in self._chosen() if isinstance(each, Tokenizer)]
             elif self.given["train"] is None:
                 raise DataError("There is nothing to fit a vocabulary on. Pass `train`, or an existing one as `vocab`.")
             else:
                 self._tokenizers = fitted_tokenizers(self._entry("train")[1])
         return self._tokenizers
 
-    def use_vocabularies(self, saved: list[Tokenizer], *, adopt: bool) -> None:
-        """Refuse a checkpoint with another vocabulary, or `adopt` it in place of one that would be fitted."""
-        adoptable = adopt and self.tokenizing.is_fitted
+    def use_vocabularies(self, saved: list[Tokenizer], *, resuming: bool) -> None:
+        """Take a checkpoint's vocabularies in place of those that the options would give, unless those contradict."""
         if len(saved) != len(self.layout.sides):
             raise DataError("This checkpoint was trained on another kind of data. Use a DataModule like its own.")
-        if adoptable and (self._tokenizers is None or not same_ids(saved, self._tokenizers)):
-            self.adopted = saved
-            self._forget()
-        elif not same_ids(saved, self.tokenizers):
+        if _states(saved) == _states(self._at_hand()):
+            return
+        if difference := self.tokenizing.difference_for_checkpoint(saved, self._chosen(), resuming=resuming):
             raise DataError(
-                f"This checkpoint has another vocabulary ({saved[-1].vocab_size:,} ids) than this data "
-                f"({self.tokenizers[-1].vocab_size:,}). Pass the same data and tokenizer options; or, to use its "
-                "weights on other data, pass the checkpoint as `vocab`."
+                f"This checkpoint has another vocabulary than this data: it {difference}. Pass the same data and "
+                "tokenizer options; or, to use its weights on other data, pass the checkpoint as `vocab`."
             )
+        self.adopted = list(map(self._completed, saved))
+        self._forget()
+
+    def _at_hand(self) -> list[Tokenizer]:
+        """The vocabularies, if they can be had without fitting them."""
+        can_fit = self.given["train"] is not None
+        if self._tokenizers or self.has_fixed_vocabulary or (can_fit and self.cache.has(self._recipe("train").key())):
+            return self.tokenizers
+        return []
 
     def refresh(self) -> None:
         """Start again if a source has changed since it was read."""
@@ -117,12 +125,15 @@ class Splits:
         self._entries.clear()
         self._parts.clear()
 
-    def _given_tokenizers(self) -> list[Tokenizer]:
-        def completed(tokenizer: Tokenizer) -> Tokenizer:
-            needed = (name for name in self.special_tokens if name == "pad" or not isinstance(tokenizer, IdTokenizer))
-            return tokenizer.with_special_tokens(*needed)
+    def _chosen(self) -> list[Choice]:
+        if self._choices is None:
+            choices = self.tokenizing.choices(self.reading, self.cache)
+            self._choices = [self._completed(each) if isinstance(each, Tokenizer) else each for each in choices]
+        return self._choices
 
-        return list(map(completed, self.tokenizing.given(len(self.layout.sides), self.reading, self.cache)))
+    def _completed(self, tokenizer: Tokenizer) -> Tokenizer:
+        needed = ("eos", "bos", *self.special_tokens) if tokenizer.has_documents else self.special_tokens
+        return tokenizer.with_special_tokens(*dict.fromkeys(needed))
 
     def _sides_of(self, name: str) -> tuple[str, ...]:
         return self.layout.sides[:1] if name == "predict" else self.layout.sides
@@ -150,13 +161,17 @@ class Splits:
                         raise DataError(f"{source.name} changed while it was being read. Run again once it is written.")
                 return facts
 
-            self._entries[name] = recipe, self.cache.entry(recipe.key(), built)
+            try:
+                entry = self.cache.entry(recipe.key(), built)
+            except EngineDiffersError:  # it is distrusted from now on
+                entry = self.cache.entry(recipe.key(), built)
+            self._entries[name] = recipe, entry
         return self._entries[name]
 
     def _recipe(self, name: str) -> Recipe:
         self.refresh()
         fits = name == "train" and not self.has_fixed_vocabulary
-        tokenizers = [] if fits else self.tokenizers
+        choices: list[Choice] = self._chosen() if fits else [*self.tokenizers]
         sources, sides = self._sources_of(name), len(self._sides_of(name))
         if self._plain_files_are_tables(name, sources):
             sources = [[_as_table(source) for source in side] for side in sources]
@@ -166,9 +181,8 @@ class Splits:
             sources,
             sides,
             self.special_tokens,
-            tokenizers,
-            fitting=self.tokenizing.fitting(for_records=self.layout.has_records) if fits else None,
-            shared_vocab=fits and self.tokenizing.shared,
+            choices,
+            shared_vocab=fits and self.tokenizing.shared_vocab,
             split=split,
             keep_references=sides == 2 and (name != "train" or not split.is_trivial),
         )
@@ -189,3 +203,7 @@ class Splits:
 
 def _as_table(source: Source) -> Source:
     return source.read_as(TsvFile) if isinstance(source, TextFile) else source
+
+
+def _states(tokenizers: list[Tokenizer]) -> list[dict[str, Any]]:
+    return [tokenizer.state_dict() for tokenizer in tokenizers]

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any
 
 from ..basics.errors import DataError
+from .blocks import TextBlock
 from .source import TextSource, names_of
 from .tables import Columns
 
@@ -30,11 +31,11 @@ def pairs_in(sides: Sequence[Sequence[TextSource]]) -> Iterator[Columns]:
 
 
 def _in_step(sources: Sequence[TextSource], targets: Sequence[TextSource]) -> Iterator[Columns]:
-    readers = [chain.from_iterable([each.records(aligned=True) for each in side]) for side in (sources, targets)]
-    waiting: Columns = [[], []]
-    paired = 0
+    readers = [chain.from_iterable([each.blocks(aligned=True) for each in side]) for side in (sources, targets)]
+    nothing = TextBlock.of([])
+    waiting, paired = [nothing, nothing], 0
     while True:
-        waiting = [held or next(reader, []) for held, reader in zip(waiting, readers, strict=True)]
+        waiting = [held or next(filter(len, reader), nothing) for held, reader in zip(waiting, readers, strict=True)]
         if not (count := min(map(len, waiting))):
             break
         yield [held[:count] for held in waiting]
@@ -48,10 +49,10 @@ def _in_step(sources: Sequence[TextSource], targets: Sequence[TextSource]) -> It
         )
 
 
-def _tally(blocks: Iterable[list[str]]) -> tuple[int, bool]:
+def _tally(blocks: Iterable[TextBlock]) -> tuple[int, bool]:
     """How many records there are, and whether any isn't blank."""
     count, has_text = 0, False
     for block in blocks:
         count += len(block)
-        has_text = has_text or bool("".join(block).strip())
+        has_text = has_text or not block.blank().all()
     return count, has_text

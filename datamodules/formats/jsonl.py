@@ -1,21 +1,46 @@
-"""JSON Lines."""
+"""JSON Lines. Arrow parses each block of lines, unless something in it needs a look at each line."""
 
 import json
 from collections.abc import Iterator
-from itertools import chain
+from functools import partial
 from typing import Any
 
 from ..basics.errors import DataError
+from ..basics.threads import map_ahead
+from .arrow import plain_columns
 from .files import File
-from .tables import Table, is_empty, preview
-from .text import line_blocks
+from .tables import Columns, Table, is_empty, preview
+from .text import line_count, whole_lines
+
+Lines = tuple[int, bytes]
+"""The number of the first line, and the lines."""
 
 
 class JsonLinesFile(File, Table):
     def rows(self, count: int) -> Iterator[list[Any]]:
-        keys: list[str] = []
-        for number, line in enumerate(chain.from_iterable(line_blocks(self)), 1):
-            if number <= self.reading.skip_rows or not line.strip():
+        keys = self._keys(count)
+        return (row for lines in self._lines() for row in self._rows_in(lines, keys))
+
+    def columns(self, count: int) -> Iterator[Columns]:
+        keys = self._keys(count)
+        for lines, plain in map_ahead(partial(_parsed_by_arrow, keys), self._lines()):
+            yield from [plain] if plain else self.columns_of(self._rows_in(lines, keys), count, lines[0])
+
+    def _keys(self, count: int) -> list[str]:
+        """The first record that isn't empty has the columns to choose from."""
+        names = list(next((fields for lines in self._lines() for _, fields in self._records_in(lines)), ()))
+        return [names[column] for column in self.choose(count, names, len(names))] if names else []
+
+    def _lines(self) -> Iterator[Lines]:
+        first = 1
+        for data in whole_lines(self):
+            skipped = max(self.reading.skip_rows + 1 - first, 0)
+            yield first + skipped, data.split(b"\n", skipped)[-1] if skipped else data
+            first += line_count(data)
+
+    def _records_in(self, lines: Lines) -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, line in enumerate(lines[1].decode().split("\n"), lines[0]):
+            if not line.strip():
                 continue
             try:
                 fields = _flattened(json.loads(line))
@@ -23,20 +48,38 @@ class JsonLinesFile(File, Table):
                 raise DataError(
                     f"{self.name}, line {number:,}, is not JSON Lines ({error}). Write one object on each line."
                 ) from None
-            row = list(map(fields.get, keys))
-            if row and all(row) and str(row[0]).strip():  # as nearly all are
-                yield row
-                continue
-            if is_empty(fields.values()):
-                continue
-            if not keys:
-                names = list(fields)
-                keys = [names[column] for column in self.choose(count, names, len(names))]
+            if not is_empty(fields.values()):
+                yield number, fields
+
+    def _rows_in(self, lines: Lines, keys: list[str]) -> Iterator[list[Any]]:
+        for number, fields in self._records_in(lines):
             if missing := [key for key in keys if key not in fields]:
                 raise DataError(
                     f"{self.name}, line {number:,}, has no {missing[0]!r}, only {preview(fields)}. Mend that line."
                 )
             yield [fields[key] for key in keys]
+
+
+def _parsed_by_arrow(keys: list[str], lines: Lines) -> tuple[Lines, Columns | None]:
+    import pyarrow as pa
+    import pyarrow.json
+
+    data = lines[1]
+    if not (keys and data.startswith(b"{")):
+        return lines, None
+    fields: dict[str, Any] = {}
+    for outer, _, inner in (key.partition(".") for key in keys):
+        fields[outer] = {**(fields.get(outer) or {}), inner: pa.string()} if inner else None
+    schema = pa.schema({name: pa.struct(inner) if inner else pa.string() for name, inner in fields.items()})
+    parsing = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+    try:
+        table = pyarrow.json.read_json(pa.BufferReader(data), pyarrow.json.ReadOptions(False, len(data) + 1), parsing)
+    except pa.ArrowException:
+        return lines, None
+    table = table.flatten()
+    if len(table) != line_count(data) or not set(keys) <= set(table.column_names):
+        return lines, None
+    return lines, plain_columns([table.column(key) for key in keys])
 
 
 def _flattened(record: object) -> dict[str, Any]:

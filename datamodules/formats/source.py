@@ -9,10 +9,10 @@ import numpy as np
 
 from ..basics.arrays import Array
 from ..basics.errors import DataError
-from .markers import END
+from .blocks import TextBlock
 from .reading import Reading
 
-BLOCK_BYTES = 1 << 18  # small enough to stay in a core's own cache
+BLOCK_BYTES = 1 << 20
 BLOCK_IDS = 1 << 20
 
 
@@ -45,6 +45,13 @@ def names_of(sources: Sequence[Source]) -> str:
     return " and ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1:,} more files"
 
 
+class Stretch(NamedTuple):
+    """Some running text: whole texts, or if it `is_open`, one that the next stretch continues."""
+
+    block: TextBlock
+    is_open: bool
+
+
 class TextSource(Source, ABC):
     """Its text has LF for every line end."""
 
@@ -52,14 +59,17 @@ class TextSource(Source, ABC):
     def records(self, *, aligned: bool = False) -> Iterator[list[str]]:
         """The records, in blocks. `aligned` ones are matched with others by number, so their ends must be certain."""
 
-    def pairs(self) -> Iterator[list[list[str]]]:
+    def blocks(self, *, aligned: bool = False) -> Iterator[TextBlock]:
+        """The same records. A format that can make these without a string for each does so here."""
+        return map(TextBlock.of, self.records(aligned=aligned))
+
+    def pairs(self) -> Iterator[list[TextBlock]]:
         """Blocks of [sources, targets]."""
         raise DataError(f"Pairs need two sides, but {self.name} has one. Pass a source/target mapping.")
 
-    def running_text(self, *, documents: bool, end_last_line: bool) -> Iterator[str]:
-        """The text in blocks. With `documents` a marker ends each record, and otherwise a line end does."""
-        end = END if documents else "\n"
-        return (end.join(records) + end for records in self.records())
+    def running_text(self, *, documents: bool, end_last_line: bool) -> Iterator[Stretch]:
+        """With `documents` each record is a text, and otherwise a line."""
+        return (Stretch(block if documents else block.as_lines(), is_open=False) for block in self.blocks())
 
     @property
     def text_size(self) -> int | None:

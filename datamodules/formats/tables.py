@@ -1,4 +1,4 @@
-"""What all tables share: choosing columns, and handing them on as blocks of strings."""
+"""What all tables share: choosing columns, and handing them on as blocks of text."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,10 +6,11 @@ from itertools import islice
 from typing import Any
 
 from ..basics.errors import MAX_RECORD_CHARS, DataError, too_long
+from .blocks import TextBlock
 from .source import BLOCK_BYTES, Source, TextSource
 from .text import with_plain_line_ends
 
-Columns = list[list[str]]
+Columns = list[TextBlock]
 
 
 class Table(TextSource):
@@ -18,14 +19,21 @@ class Table(TextSource):
         """The cells of the `count` columns that `choose` gives, without rows that are wholly empty."""
 
     def records(self, *, aligned: bool = False) -> Iterator[list[str]]:
+        return (block.texts() for block in self.blocks())
+
+    def blocks(self, *, aligned: bool = False) -> Iterator[TextBlock]:
         return (column for (column,) in self.columns(1))
 
     def pairs(self) -> Iterator[Columns]:
         return self.columns(2)
 
     def columns(self, count: int) -> Iterator[Columns]:
-        for block in _blocks(self, self.rows(count), count):
-            yield [with_plain_line_ends(self, column) for column in block]
+        """A format that can read whole columns at once does so here."""
+        return self.columns_of(self.rows(count), count)
+
+    def columns_of(self, rows: Iterable[Sequence[Any]], count: int, first: int = 1) -> Iterator[Columns]:
+        for block in _blocks(self, rows, count, first):
+            yield [TextBlock.of(with_plain_line_ends(self, column)) for column in block]
 
     def choose(self, count: int, names: Sequence[str] | None, width: int) -> list[int]:
         """The numbers of the columns that the options ask for, among `width` columns that may have `names`."""
@@ -56,10 +64,10 @@ def preview(cells: Iterable[object]) -> str:
     return repr([str(cell)[:40] for cell in islice(cells, 30)])
 
 
-def _blocks(source: Source, rows: Iterable[Sequence[Any]], count: int) -> Iterator[Columns]:
+def _blocks(source: Source, rows: Iterable[Sequence[Any]], count: int, first: int) -> Iterator[list[list[str]]]:
     cells: list[str] = []  # flat, because the garbage collector would keep looking through a list for each row
     size = 0
-    for number, row in enumerate(rows, 1):
+    for number, row in enumerate(rows, first):
         for cell in row:
             text = cell if type(cell) is str else _as_text(source, cell, number)
             cells.append(text)

@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+import numpy as np
+
 from ..basics.errors import MAX_RECORD_CHARS, DataError, too_long
+from .blocks import TextBlock
 from .files import File
-from .markers import END
-from .source import Source, TextSource
+from .source import Source, Stretch, TextSource
 
 
 class TextFile(File, TextSource):
@@ -18,33 +20,43 @@ class TextFile(File, TextSource):
             return iter([[whole_text(self)]])
         return line_blocks(self, aligned=aligned)
 
-    def running_text(self, *, documents: bool, end_last_line: bool) -> Iterator[str]:
+    def blocks(self, *, aligned: bool = False) -> Iterator[TextBlock]:
+        if self.reading.record == "file":
+            return super().blocks()
+        return map(TextBlock.of_lines, whole_lines(self, aligned=aligned))
+
+    def running_text(self, *, documents: bool, end_last_line: bool) -> Iterator[Stretch]:
         if documents and self.reading.record == "line":
             yield from super().running_text(documents=documents, end_last_line=end_last_line)
             return
-        text = ""
-        for text in text_blocks(self):
-            yield text
-        if text and documents:
-            yield END
-        elif text and end_last_line and not text.endswith("\n"):
-            yield "\n"
+        data = b""
+        for data in utf8_blocks(self):
+            yield Stretch(TextBlock(data), is_open=True)
+        if data:
+            lacks_line_end = end_last_line and not documents and not data.endswith(b"\n")
+            yield Stretch(TextBlock(b"\n" * lacks_line_end), is_open=False)
 
     @property
     def text_size(self) -> int | None:
         return None if self.compression else self.size
 
 
-def text_blocks(file: File, *, aligned: bool = False) -> Iterator[str]:
-    """A file's text in blocks, with LF for every line end and no byte order mark.
+def utf8_blocks(file: File, *, aligned: bool = False) -> Iterator[bytes]:
+    """A file's text in blocks of whole characters, with LF for every line end and no byte order mark.
 
     An `aligned` file's lines are matched with others by number, so it must be clear where they end.
     """
     decoder = codecs.getincrementaldecoder(file.reading.encoding)()
     line_ends = io.IncrementalNewlineDecoder(None, translate=file.reading.newline is None)
-    position, at_start = 0, True
+    position, at_start, has_lf, has_cr = 0, True, False, False
+    is_utf8 = codecs.lookup(file.reading.encoding).name == "utf-8"
     for data in chain(file.byte_blocks(), [b""]):
         position += len(data)
+        is_settled = is_utf8 and not decoder.getstate()[0] and not line_ends.getstate()[1] and not has_cr
+        if data and is_settled and data.isascii() and b"\r" not in data:  # as it is to be, so spare it two copies
+            at_start, has_lf = False, has_lf or b"\n" in data
+            yield data
+            continue
         try:
             text = decoder.decode(data, final=not data)
         except UnicodeError as error:
@@ -54,31 +66,49 @@ def text_blocks(file: File, *, aligned: bool = False) -> Iterator[str]:
         text = line_ends.decode(text, final=not data)
         if file.reading.newline:
             text = text.replace("\r\n", "\n")
-        elif aligned and isinstance(line_ends.newlines, tuple) and "\r" in line_ends.newlines:
+        seen = line_ends.newlines if isinstance(line_ends.newlines, tuple) else (line_ends.newlines,)
+        has_lf, has_cr = has_lf or "\n" in seen or "\r\n" in seen, "\r" in seen
+        if aligned and has_cr and has_lf and not file.reading.newline:
             raise DataError(
                 f"{file.name} mixes bare CR with LF line ends, so it is unclear which lines belong together. "
                 'If the CR characters lie inside lines, pass newline="\\n"; else save it with one kind of line end.'
             )
         if text:
-            yield text
+            yield _encoded(file, text)
+
+
+def whole_lines(file: File, *, aligned: bool = False) -> Iterator[bytes]:
+    """A file's text in blocks that end with a line, and in which the last line too ends in LF."""
+    unfinished: list[bytes] = []
+    count = characters = 0
+    for data in utf8_blocks(file, aligned=aligned):
+        head = data[:end] if (end := data.find(b"\n")) >= 0 else data
+        if characters + characters_in(head) > MAX_RECORD_CHARS:
+            raise too_long(file.name, f"line {count + 1:,}", "Break it into lines, or read it as running text.")
+        if cut := data.rfind(b"\n") + 1:
+            yield b"".join([*unfinished, memoryview(data)[:cut]])
+            unfinished, count, characters = [], count + line_count(data), 0
+        unfinished.append(data[cut:])
+        characters += characters_in(unfinished[-1])
+    if any(unfinished):
+        yield b"".join([*unfinished, b"\n"])
+
+
+def text_blocks(file: File) -> Iterator[str]:
+    return map(bytes.decode, utf8_blocks(file))
 
 
 def line_blocks(file: File, *, aligned: bool = False) -> Iterator[list[str]]:
     """A file's lines, without their ends, in blocks."""
-    unfinished: list[str] = []
-    count = 0
-    for text in text_blocks(file, aligned=aligned):
-        lines = text.split("\n")
-        unfinished.append(lines[0])
-        if sum(map(len, unfinished)) > MAX_RECORD_CHARS:
-            raise too_long(file.name, f"line {count + 1:,}", "Break it into lines, or read it as running text.")
-        if len(lines) > 1:
-            lines[0] = "".join(unfinished)
-            unfinished = [lines.pop()]
-            count += len(lines)
-            yield lines
-    if last := "".join(unfinished):
-        yield [last]
+    return (data.decode().split("\n")[:-1] for data in whole_lines(file, aligned=aligned))
+
+
+def characters_in(data: bytes) -> int:
+    return len(data) if data.isascii() else len(data.decode())
+
+
+def line_count(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))  # several times as fast as `count`
 
 
 def whole_text(file: File) -> str:
@@ -92,16 +122,19 @@ def whole_text(file: File) -> str:
 
 
 def with_plain_line_ends(source: Source, records: list[str]) -> list[str]:
-    """What `text_blocks` guarantees, for strings that didn't come through it."""
-    try:
-        data = "".join(records).encode()
-    except UnicodeEncodeError as error:
-        found = error.object[max(0, error.start - 20) : error.end]
-        raise DataError(f"{source.name} holds half a character, at the end of {found!r}. Mend it.") from None
-    if b"\r" not in data:
+    """What `utf8_blocks` guarantees, for strings that didn't come through it."""
+    if b"\r" not in _encoded(source, "".join(records)):
         return records
     line_end = re.compile("\r\n" if source.reading.newline else "\r\n?")
     return [line_end.sub("\n", record) for record in records]
+
+
+def _encoded(source: Source, text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        found = error.object[max(0, error.start - 20) : error.end]
+        raise DataError(f"{source.name} holds half a character, at the end of {found!r}. Mend it.") from None
 
 
 def _undecodable(file: File, error: UnicodeError, position: int) -> DataError:

@@ -17,7 +17,7 @@ from .dealing import Placement, or_filler, with_filler
 
 
 class Framing(NamedTuple):
-    """Which of its special tokens a source keeps."""
+    """Whether a source keeps its first and its last stored token."""
 
     bos: bool = False
     eos: bool = True

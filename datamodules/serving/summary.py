@@ -16,10 +16,16 @@ def summary_of(served: dict[str, tuple[Part, Server]], tokenizers: list[Tokenize
 
 
 def _figures(part: Part, server: Server) -> dict[str, Any]:
+    tokens = sum(side.tokens for side in part.counts)
+    sides: dict[str, float] = {}
+    for prefix, side in zip(("source_", "target_"), part.counts, strict=True) if len(part.counts) == 2 else ():
+        sides |= {f"{prefix}tokens": side.tokens, f"{prefix}unknown_rate": side.unknown / max(side.tokens, 1)}
     return {
-        "records": part.counts["records"],
-        "tokens": part.counts["tokens"],
-        "unknown_rate": part.counts["unknown"] / max(part.counts["tokens"], 1),
+        "records": part.counts[0].records,
+        "tokens": tokens,
+        "unknown_rate": sum(side.unknown for side in part.counts) / max(tokens, 1),
+        **sides,
+        "special_tokens": sum(side.special for side in part.counts),
         "batches": server.plan.steps,
         "padding": server.plan.padding(),
         "left_out": server.left_out(),
@@ -32,11 +38,18 @@ class Summary(dict[str, Any]):
     def __str__(self) -> str:
         splits = {name: figures for name, figures in self.items() if name in SPLITS}
         lines = [f"{'':8}{'records':>13}{'tokens':>16}{'unknown':>9}{'batches':>12}{'padding':>9}"]
-        lines += [
-            "{:8}{records:13,}{tokens:16,}{unknown_rate:9.2%}{batches:12,}{padding:9.2%}".format(name, **figures)
-            for name, figures in splits.items()
-        ]
+        for name, figures in splits.items():
+            lines.append(
+                "{:8}{records:13,}{tokens:16,}{unknown_rate:9.2%}{batches:12,}{padding:9.2%}".format(name, **figures)
+            )
+            for side in ("source", "target") if "source_tokens" in figures else ():
+                lines.append(f"  {side:19}{figures[f'{side}_tokens']:16,}{figures[f'{side}_unknown_rate']:9.2%}")
         lines += [f"{name.replace('_', ' ')}: {size:,}" for name, size in self.items() if name not in SPLITS]
+        lines += [
+            f"special tokens spelled in the text of {name}: {figures['special_tokens']:,}"
+            for name, figures in splits.items()
+            if figures["special_tokens"]
+        ]
         lines += [
             f"left out of {name}: {count:,} {reason}"
             for name, figures in splits.items()

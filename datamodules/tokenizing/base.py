@@ -2,38 +2,30 @@
 
 import json
 import os
-import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ..basics.arrays import Array
 from ..basics.cache import digest_of
 from ..basics.errors import DataError
+from ..formats.blocks import TextBlock
 from ..formats.source import IdSpace
+from .cleaning import cleaned, cleaned_block
+from .scanning import Frame, Scanner
 
 VOCAB_FORMAT = 2
 SPELLINGS = {"pad": "<pad>", "unk": "<unk>", "bos": "<s>", "eos": "</s>"}
 
 
-class Scanner(Protocol):
-    """Turns blocks of text into codes, before a vocabulary need exist. A tokenizer's `table` maps codes to ids."""
-
-    def scan(self, blocks: Iterable[str], name: str) -> Iterator[Array]: ...
-
-    @property
-    def markers(self) -> tuple[int, int]:
-        """The codes of the start marker and the end marker."""
-
-
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Tokenizer(ABC):
-    """Text to ids and back. Special tokens are ids, not words: no text encodes to one, except to the unknown token."""
+    """Text to ids and back."""
 
     kind: ClassVar[str]
     token_separator: ClassVar[str] = ""
@@ -45,9 +37,11 @@ class Tokenizer(ABC):
     is_characters: ClassVar[bool] = False
 
     special_ids: dict[str, int] = field(default_factory=dict)
-    """The ids of those of "pad", "unk", "bos" and "eos" that it has."""
+    """The ids of those of "pad", "unk", "bos", "eos" and "decoder_start" that it has."""
     normalize: str | None = None
     lowercase: bool = False
+    fitted_with: dict[str, Any] = field(default_factory=dict)
+    """`min_count` and `max_vocab`, where they are known."""
 
     @property
     def pad_id(self) -> int | None:
@@ -64,6 +58,35 @@ class Tokenizer(ABC):
     @property
     def eos_id(self) -> int | None:
         return self.special_ids.get("eos")
+
+    @property
+    def record_frame(self) -> Frame:
+        """For language modelling."""
+        return Frame((self.special_ids["bos"],), (self.special_ids["eos"],))
+
+    @property
+    def source_frame(self) -> Frame:
+        return Frame((), (self.special_ids["eos"],))
+
+    @property
+    def target_frame(self) -> Frame:
+        """Its first token is the decoder's first input."""
+        return self.record_frame
+
+    @property
+    def ids_read_as_special(self) -> list[int]:
+        """The special tokens that a text can spell, apart from the unknown token."""
+        return []
+
+    @property
+    def fitted_kind(self) -> str | None:
+        """The value of the option `tokenizer` that fits one like it."""
+        return None
+
+    @property
+    def is_extensible(self) -> bool:
+        """Whether it may be given ids for the special tokens that it lacks. A pretrained model wouldn't know them."""
+        return True
 
     @property
     def id_space(self) -> IdSpace:
@@ -106,20 +129,38 @@ class Tokenizer(ABC):
 
     def clean(self, text: str) -> str:
         """The text as this tokenizer sees it."""
-        if self.lowercase:
-            text = text.lower()
-        return unicodedata.normalize(self.normalize, text) if self.normalize else text  # type: ignore[arg-type]
+        return cleaned(text, lowercase=self.lowercase, form=self.normalize)
+
+    def clean_block(self, block: TextBlock) -> TextBlock:
+        return cleaned_block(block, lowercase=self.lowercase, form=self.normalize)
 
     def with_special_tokens(self, *names: str) -> Self:
-        """This tokenizer with any missing special tokens added at the end. EOS can serve as BOS."""
-        tokenizer = self
-        for name in names:
-            if name == "bos" and name not in tokenizer.special_ids and tokenizer.eos_id is not None:
+        """This tokenizer with any that it lacks. EOS can serve as BOS; others are added at the end, if they may be."""
+        tokenizer, is_extensible = self, self.is_extensible
+        for name in (name for name in names if name not in self.special_ids):
+            if tokenizer.eos_id is not None and (name == "bos" or not is_extensible):
                 tokenizer = replace(tokenizer, special_ids={**tokenizer.special_ids, name: tokenizer.eos_id})
-            elif name not in tokenizer.special_ids:
+            elif is_extensible:
                 special_ids = {**tokenizer.special_ids, name: tokenizer.vocab_size}
                 tokenizer = replace(tokenizer._extended(SPELLINGS[name]), special_ids=special_ids)
+            else:
+                raise DataError(
+                    "The tokenizer has special tokens, but nothing says which of them ends a text. "
+                    'Name it, as in special_tokens={"eos": "<|stop|>"}, or pass the folder that has its config.'
+                )
         return tokenizer
+
+    def with_spellings(self, spellings: Mapping[str, str]) -> Self:
+        """This tokenizer with those of its tokens as the special ones."""
+        ids = {spelling: token for token, spelling in enumerate(self.spellings())}
+        if strange := [spelling for spelling in spellings.values() if spelling not in ids]:
+            raise DataError(
+                f"`special_tokens` names {strange[0]!r}, which is no token of the tokenizer. Check its spelling."
+            )
+        return replace(self, special_ids=self.special_ids | {name: ids[each] for name, each in spellings.items()})
+
+    def with_special_tokens_as_text(self) -> Self:
+        return self
 
     def state_dict(self) -> dict[str, Any]:
         """Everything about this tokenizer, as plain values."""
@@ -133,10 +174,13 @@ class Tokenizer(ABC):
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two tokenizers when every id means the same in both."""
-        return digest_of([self.kind, self._spellings()])
+        return digest_of([self.kind, self._meaning()])
 
-    def _spellings(self) -> object:
+    def spellings(self) -> list[str]:
         return [self.spell(token) for token in range(self.vocab_size)]
+
+    def _meaning(self) -> object:
+        return self.spellings()
 
     def _table_with_markers(self, table: Array, scanner: Scanner) -> Array:
         table[list(scanner.markers)] = [self.special_ids.get("bos", -1), self.special_ids.get("eos", -1)]
@@ -179,7 +223,11 @@ class IdTokenizer(Tokenizer):
     def spell(self, token: int) -> str:
         return str(token)
 
-    def _spellings(self) -> object:
+    def with_special_tokens(self, *names: str) -> Self:
+        """Ready-made ids are served as they are, so only padding is ever added."""
+        return super().with_special_tokens(*(name for name in names if name == "pad"))
+
+    def _meaning(self) -> object:
         return self.size
 
     def _decode(self, ids: list[int]) -> str:

@@ -9,7 +9,6 @@ import numpy as np
 from ..basics.errors import MAX_VOCAB, DataError
 from ..formats.files import File
 from ..formats.lua import torch7
-from ..formats.markers import marked_bytes
 from ..formats.text import line_blocks
 from .base import Tokenizer
 from .symbols import ByteTokenizer
@@ -41,8 +40,8 @@ def from_torch7(file: File) -> Tokenizer:
     if isinstance(table, dict) and table:
         if isinstance(table.get("index_to_symbol"), dict) and isinstance(table.get("index_to_freq"), np.ndarray):
             return _facebook(file, table)
-        if all(isinstance(key, str) and len(marked_bytes(key)) == 1 and type(table[key]) is int for key in table):
-            by_id = {token: marked_bytes(byte).decode("latin-1") for byte, token in table.items()}
+        if all(isinstance(key, str) and len(_as_stored(key)) == 1 and type(table[key]) is int for key in table):
+            by_id = {token: _as_stored(byte).decode("latin-1") for byte, token in table.items()}
             return ByteTokenizer(symbols=_in_order(file, by_id, len(table), spell=False))
         if all(type(key) is int and key > 0 and isinstance(word, str) for key, word in table.items()):
             return _billion_words(file, table)
@@ -81,5 +80,9 @@ def _in_order(file: File, words: Mapping[int, Any], size: object, *, spell: bool
     for token in range(1, size + 1):
         if not isinstance(word := words.get(token), str):
             raise DataError(f"{file.name} should have ids 1 to {size:,}, but lacks {token:,}. Get a whole copy.")
-        symbols.append(marked_bytes(word).decode(errors="backslashreplace") if spell else word)
+        symbols.append(_as_stored(word).decode(errors="backslashreplace") if spell else word)
     return symbols
+
+
+def _as_stored(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")

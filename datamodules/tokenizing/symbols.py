@@ -1,22 +1,24 @@
 """Tokenizers that look each unit of text up in a list: characters, bytes, and the base for words."""
 
 import sys
-import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from ..basics.arrays import Array, added, counts_of
+from ..basics.arrays import Array, added, counts_of, offsets_of
 from ..basics.errors import DataError
+from ..basics.runs import Runs
 from ..basics.threads import map_ahead
-from ..formats.markers import END, END_BYTE, START, START_BYTE, marked_bytes
-from .base import SPELLINGS, Scanner, Tokenizer
-from .cutting import after_white_space, recut
+from ..formats.blocks import TextBlock
+from .base import SPELLINGS, Tokenizer
+from .cleaning import joins_backwards
+from .scanning import Cut, Scanner
+
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -31,24 +33,30 @@ class SymbolTokenizer(Tokenizer):
     def line_end_id(self) -> int | None:
         return self._ids.get("\n") if self.eos_id is None else self.eos_id
 
+    @property
+    def fitted_kind(self) -> str | None:
+        return self.kind
+
     def spell(self, token: int) -> str:
         return self.symbols[token]
 
     def fitted(self, scanner: Any, counts: Array, min_count: int, max_vocab: int | None) -> Self:
         """The special tokens, then the symbols counted often enough: by falling count, then by code point."""
-        frequent = counts >= min_count
-        frequent[[code for code in scanner.markers if code < len(counts)]] = False
-        codes = np.flatnonzero(frequent)
-        found = scanner.spell(codes.tolist())
-        order = np.array(sorted(range(len(found)), key=found.__getitem__), int)
-        ranked = list(map(found.__getitem__, order[np.argsort(-counts[codes[order]], kind="stable")].tolist()))
-        with suppress(ValueError):
-            ranked.remove(SPELLINGS["unk"])
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
         if max_vocab is not None and max_vocab <= len(self.symbols):
             raise DataError(
                 f"`max_vocab` counts the {len(self.symbols)} special tokens too, so {max_vocab} is too few. Raise it."
             )
-        return replace(self, symbols=[*self.symbols, *ranked][:max_vocab])
+        frequent = counts >= min_count
+        frequent[[code for code in scanner.markers if code < len(counts)]] = False
+        codes = np.flatnonzero(frequent)
+        found = pa.table({"count": counts[codes], "symbol": scanner.spell(codes)})
+        found = found.filter(pc.not_equal(found["symbol"], SPELLINGS["unk"]))
+        order = pc.sort_indices(found, [("count", "descending"), ("symbol", "ascending")])
+        room = None if max_vocab is None else max_vocab - len(self.symbols)
+        return replace(self, symbols=self.symbols + found["symbol"].take(order[:room]).to_pylist())
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -68,68 +76,68 @@ class SymbolTokenizer(Tokenizer):
     def _fallback(self) -> int:
         return self.special_ids.get("unk", -1)
 
-    def _spellings(self) -> object:
+    def spellings(self) -> list[str]:
         return self.symbols
 
     def _extended(self, spelling: str) -> Self:
         return replace(self, symbols=[*self.symbols, spelling])
 
 
-class _ByteScanner:
-    markers = (START_BYTE, END_BYTE)
-
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._clean = tokenizer.clean
-
-    def scan(self, blocks: Iterable[str], name: str) -> Iterator[Array]:
-        texts = map(self._clean, recut(blocks, _between_characters, name))
-        return (np.frombuffer(marked_bytes(text), np.uint8) for text in texts)
-
-
-class CharScanner:
-    """Codes are code points. `counts` has how often each has been seen."""
-
-    markers = (ord(START), ord(END))
-
+class _UnitScanner(Scanner):
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
+
+    def last_cut(self, data: bytes) -> Cut | None:
+        """Without white space, between two characters that neither normalisation nor lower-casing looks across."""
+        if cut := super().last_cut(data):
+            return cut
+        text = data[-4000:].decode(errors="ignore")
+        for place in range(len(text) - 1, 0, -1):
+            if not joins_backwards(text[place]) and "Σ" not in text[place - 1 : place + 1]:
+                return Cut(*[len(data) - len(text[place:].encode())] * 2)
+        return None
+
+
+class ByteScanner(_UnitScanner):
+    markers = (0xFE, 0xFF)  # UTF-8 never uses them
+
+    def scan(self, blocks: Iterable[TextBlock], name: str) -> Iterator[Runs]:
+        return ((block.data, block.offsets) for block in map(self._tokenizer.clean_block, blocks))
+
+
+class CharScanner(_UnitScanner):
+    """Codes are code points. `counts` has how often each has been seen."""
+
+    markers = (0xD800, 0xD801)  # no characters
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        super().__init__(tokenizer)
         self.counts = np.zeros(0, np.int64)
 
-    def scan(self, blocks: Iterable[str], name: str) -> Iterator[Array]:
-        for codes, counts in map_ahead(self._counted, recut(blocks, _between_characters, name)):
+    def scan(self, blocks: Iterable[TextBlock], name: str) -> Iterator[Runs]:
+        for runs, counts in map_ahead(self._counted, blocks):
             self.counts = added(self.counts, counts)
-            yield codes
+            yield runs
 
-    def spell(self, codes: list[int]) -> list[str]:
-        return list(map(chr, codes))
+    def spell(self, codes: Array) -> Any:
+        import pyarrow as pa
 
-    def _counted(self, text: str) -> tuple[Array, Array]:
-        if self._tokenizer.normalize == "NFC" and not self._tokenizer.lowercase:
-            # Most text is composed already, which its alphabet shows far sooner than normalising it would.
-            counts = counts_of(codes := _code_points(text))
-            alphabet = "".join(self.spell(np.flatnonzero(counts).tolist()))
-            if unicodedata.is_normalized("NFC", alphabet) and not any(map(_joins_backwards, alphabet)):
-                return codes, counts
-        return (codes := _code_points(self._tokenizer.clean(text))), counts_of(codes)
+        return pa.array(map(chr, codes.tolist()), pa.string())
 
-
-def _joins_backwards(character: str) -> bool:
-    """Whether NFC may join it to the character before: marks, Hangul's later jamo, and Kirat Rai's vowels."""
-    return (
-        unicodedata.category(character)[0] == "M"
-        or "\u1160" <= character <= "\u11ff"
-        or "\U00016d67" <= character <= "\U00016d68"
-    )
-
-
-def _between_characters(block: str) -> int:
-    """A place that neither normalisation nor lower-casing looks across."""
-    if cut := after_white_space(block):
-        return cut
-    for place in range(len(block) - 1, max(len(block) - 1000, 0), -1):
-        if not _joins_backwards(block[place]) and "Σ" not in block[place - 1 : place + 1]:
-            return place
-    return 0
+    def _counted(self, block: TextBlock) -> tuple[Runs, Array]:
+        block = self._tokenizer.clean_block(block)
+        places, points = block.non_ascii
+        counts = counts_of(block.data)[:0x80]
+        if not len(points):
+            return (block.data, block.offsets), counts
+        # Each character keeps its first byte, and those beyond ASCII are then put right.
+        firsts = np.frombuffer(block.data.tobytes().translate(None, _CONTINUATIONS), np.uint8)
+        codes = firsts.astype(np.min_scalar_type(max(int(points.max()), 0x100)))
+        codes[firsts >= 0x80] = points
+        dropped = offsets_of(1 + (points >= 0x800) + (points >= 0x10000))
+        return (codes, block.offsets - dropped[np.searchsorted(places, block.offsets)]), added(
+            counts, np.bincount(points)
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -164,14 +172,6 @@ class CharTokenizer(_UnitTokenizer):
         return sys.maxunicode + 1
 
 
-def _code_points(text: str) -> Array:
-    if text.isascii():
-        return np.frombuffer(text.encode(), np.uint8)
-    if len(narrow := text.encode("utf-16-le", "surrogatepass")) == 2 * len(text):
-        return np.frombuffer(narrow, "<u2")
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
-
-
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ByteTokenizer(_UnitTokenizer):
     """One id for each byte of the text's UTF-8. A symbol is the Latin-1 character with that byte's value."""
@@ -186,7 +186,7 @@ class ByteTokenizer(_UnitTokenizer):
         return self._look_up(self.clean(text).encode().decode("latin-1"))
 
     def scanner(self, *, running: bool) -> Scanner:
-        return _ByteScanner(self)
+        return ByteScanner(self)
 
     @cached_property
     def byte_lengths(self) -> Array:

@@ -1,55 +1,70 @@
 """Words, parted as `str.split` parts them."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import count, repeat
 from typing import Any
 
 import numpy as np
 
 from ..basics.arrays import Array
 from ..basics.errors import MAX_VOCAB, DataError
-from ..formats.markers import END, START, START_BYTE, marked_text
-from .base import Scanner
-from .cutting import after_white_space
-from .pieces import PieceScanner
+from ..basics.runs import Runs
+from ..basics.threads import map_ahead
+from ..formats.blocks import TextBlock
+from .numbering import Numbering, Words, words_between
+from .scanning import Scanner
 from .symbols import SymbolTokenizer
 
-_NEXT_PIECE = b"\xfd"  # no byte of UTF-8, like the markers
+MAX_DISTINCT_WORDS = 100_000_000
 
 
-class _WordScanner(PieceScanner):
-    """Codes number the words as they first appear."""
+class WordScanner(Scanner):
+    """Codes number the words as they first appear. In running text, a line end has the code of EOS."""
 
-    markers = (1, 2)
+    block_bytes = 1 << 22
+    markers = (0, 1)
 
-    def __init__(self, clean: Callable[[str], str], running: bool) -> None:
-        self._clean = clean
-        self._line_end = b"\xff" if running else b" "
-        self.words: dict[str, int] = defaultdict(count(3).__next__, {marked_text(_NEXT_PIECE): 0, START: 1, END: 2})
+    def __init__(self, tokenizer: "WordTokenizer", *, running: bool, keeps_every_word: bool = False) -> None:
+        """If it `keeps_every_word`, each will need an id, so too many can be refused at once."""
+        self._tokenizer, self._running = tokenizer, running
+        self._numbering = Numbering([b"", b"\n"])
+        self._keeps_every_word = keeps_every_word
 
-    def spell(self, codes: list[int]) -> list[str]:
-        return list(map(list(self.words).__getitem__, codes))
+    def scan(self, blocks: Iterable[TextBlock], name: str) -> Iterator[Runs]:
+        for batch in self._numbering.batches(map_ahead(self._words, blocks)):
+            check_word_count(name, len(self._numbering.known), as_ids=self._keeps_every_word)
+            yield from ((words.numbers, words.offsets) for words in batch)
 
-    def _last_cut(self, block: str) -> int:
-        return after_white_space(block)
+    def symbols(self) -> Any:
+        import pyarrow as pa
 
-    def _cuts(self, data: Array) -> Array:
-        # Rarer white space stays inside pieces, where `str.split` finds it.
-        return np.flatnonzero((data == 32) | (data == 10) | (data == 9) | (data >= START_BYTE)) + 1
+        return self._numbering.known.view(pa.large_string())
 
-    def _encode(self, pieces: list[bytes], name: str) -> tuple[Array, Array]:
-        joined = (b" " + _NEXT_PIECE + b" ").join([*pieces, b""]).replace(b"\n", self._line_end)
-        words = self._clean(marked_text(joined.replace(b"\xff", b" \xff").replace(b"\xfe", b" \xfe"))).split()
-        codes = np.fromiter(map(self.words.__getitem__, words), np.uint32, len(words))
-        if len(self.words) > MAX_VOCAB:
-            raise DataError(
-                f"{name} brings the distinct words past the limit of {MAX_VOCAB:,}. "
-                'Use tokenizer="byte" or "char", or a pretrained one.'
-            )
-        ends = np.flatnonzero(codes == 0)
-        return codes[codes != 0], ends - np.arange(len(ends))
+    def spell(self, codes: Array) -> Any:
+        return self.symbols().take(codes)
+
+    def _words(self, block: TextBlock) -> Words:
+        block = self._tokenizer.clean_block(block)
+        data, others = block.data, block.non_ascii
+        in_word = data > ord(" ")
+        # The controls below it are mostly line ends, but some aren't white space.
+        controls = np.flatnonzero(data < ord(" "))
+        in_word[controls] = _IN_WORD[data[controls]]
+        spaces = others.where(str.isspace)
+        in_word[others.places[spaces]] = in_word[others.places[spaces] + 1] = in_word[others.ends(spaces) - 1] = False
+        return words_between(block, in_word, controls[data[controls] == ord("\n")] if self._running else None)
+
+
+_IN_WORD = np.array([not chr(code).isspace() for code in range(32)])
+
+
+def check_word_count(name: str, count: int, *, as_ids: bool) -> None:
+    if count > (limit := MAX_VOCAB if as_ids else MAX_DISTINCT_WORDS):
+        fewer = "Set `max_vocab`, or use" if as_ids else "Use"
+        raise DataError(
+            f"{name} brings the distinct words past the limit of {limit:,}. "
+            f'{fewer} tokenizer="bpe" or a pretrained one.'
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -69,11 +84,17 @@ class WordTokenizer(SymbolTokenizer):
         return ids
 
     def scanner(self, *, running: bool) -> Scanner:
-        return _WordScanner(self.clean, running)
+        return WordScanner(self, running=running)
 
     def table(self, scanner: Any) -> Array:
-        table = np.fromiter(map(self._ids.get, scanner.words, repeat(self._fallback)), np.int32, len(scanner.words))
-        return self._table_with_markers(table, scanner)
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        # Of a word that a dictionary lists twice, the last counts.
+        special = np.isin(np.arange(self.vocab_size), list(self.special_ids.values()))
+        backwards = pa.array(self.symbols[::-1], pa.large_string(), mask=special[::-1].copy())
+        found = pc.index_in(scanner.symbols(), backwards, skip_nulls=True).fill_null(-1).to_numpy()
+        return self._table_with_markers(np.where(found < 0, self._fallback, self.vocab_size - 1 - found), scanner)
 
     def _decode(self, ids: list[int]) -> str:
         lines: list[list[str]] = [[]]

@@ -109,7 +109,7 @@ class Feed:
         check_format(state)
         trainer = self.running_trainer
         resuming = self.splits.has("train") and (trainer is None or trainer.state.fn == "fit")
-        self.splits.use_vocabularies(list(map(tokenizer_from_state, state["vocabularies"])), adopt=not resuming)
+        self.splits.use_vocabularies(list(map(tokenizer_from_state, state["vocabularies"])), resuming=resuming)
         if resuming:
             self.load_position(state)
 

@@ -1,0 +1,1 @@
+"""Subword tokenizers: pretrained ones, BPE fitted here, and the engines that run them quickly."""
