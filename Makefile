@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+MIXED_TEXT := $(if $(wildcard ../shared/tools/mixed-text),.venv/mixed.jsonl)
 
 .PHONY: demo test lint bench
 
@@ -18,8 +19,17 @@ lint: .venv/has-test
 		--explicit-package-bases seqfeed/train.py seqfeed/datamodules seqfeed/models seqfeed/cli seqfeed/benchmarks
 
 bench: export SEQFEED_CORPORA ?= $(abspath $(wildcard ../shared/corpora))
-bench: .venv/has-bench
+bench: export SEQFEED_BENCH_TEXT ?= $(MIXED_TEXT)
+bench: .venv/has-litdata $(MIXED_TEXT)
 	$(BIN)/python -m benchmarks $(JOBS)
+
+.venv/mixed.jsonl: | $(BIN)/python
+	../shared/tools/mixed-text $@
+
+# It asks for torchvision, which it doesn't use here, and which could replace the installed torch.
+.venv/has-litdata: .venv/has-bench
+	$(BIN)/python -m pip install --no-deps litdata
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from seqfeed.datamodules.basics.cache import Cache
 
-from . import delivering, modelling, preparing, quality, scaling
+from . import delivering, modelling, preparing, quality, scaling, subwords
 
 JOBS = {
     "words": preparing.words,
     "characters": preparing.characters,
-    "subwords": preparing.subwords,
+    "pretrained": subwords.pretrained,
+    "pipelines": subwords.pipelines,
+    "bpe": subwords.bpe,
     "tables": preparing.tables,
     "windows": delivering.windows,
     "pairs": delivering.pairs,

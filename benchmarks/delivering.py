@@ -26,7 +26,7 @@ _BATCHES_OF_OTHERS = 2000
 def windows(folder: Path) -> None:
     import datasets
 
-    path = texts.english(folder, 100)
+    path = texts.saved(texts.mixed(), folder / "a.txt")
     for rows, length in _SHAPES:
         options: dict[str, Any] = {"tokenizer": "word", "max_vocab": 50_000, "batch_size": rows, "seq_len": length}
         ours = {

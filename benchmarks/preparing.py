@@ -1,99 +1,76 @@
-"""From a file to ids, with a cold cache. nanoGPT's and pytorch/examples' methods are written anew here."""
+"""From a file to ids, with a cold cache. nanoGPT's method is written anew here."""
 
 import csv
 import json
 import tempfile
 from array import array
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tokenizers
-import torch
 
 from seqfeed.datamodules import PackedDataModule, ParallelDataModule, StreamDataModule, TextDataModule
 
 from . import texts
-from .timing import compare
+from .timing import Task, race
 
-_GPT2 = "openai-community/gpt2"
-Method = Callable[[Path], object]
+
+def cold(cls: type[TextDataModule], source: Any, **options: Any) -> Task:
+    def prepare() -> None:
+        with tempfile.TemporaryDirectory() as cache:
+            cls(source, cache_dir=cache, **options).summary()
+
+    return prepare
+
+
+def every_way(documents: list[str], folder: Path, **options: Any) -> dict[str, Task]:
+    """Ours, from each format and in both layouts."""
+    plain, jsonl, parquet = (texts.saved(documents, folder / f"a.{kind}") for kind in ("txt", "jsonl", "parquet"))
+    return {
+        "plain text, running": cold(StreamDataModule, plain, **options),
+        "plain text, a record a line": cold(PackedDataModule, plain, **options),
+        "JSON Lines, running": cold(StreamDataModule, jsonl, **options),
+        "JSON Lines, records": cold(PackedDataModule, jsonl, **options),
+        "Parquet, records": cold(PackedDataModule, parquet, **options),
+    }
+
+
+def kinds_of_text() -> dict[str, list[str]]:
+    return {"mixed text": texts.mixed(), "source code": texts.source_code(30), "Cyrillic": texts.cyrillic()}
 
 
 def words(folder: Path) -> None:
-    ours = {"seqfeed": _ours(StreamDataModule)}
-    _race("Words, 11 MB", texts.standard("wikitext-2"), ours, {"two passes": _two_passes})
-    others = {"two passes": _two_passes, "pytorch/examples' method": _dictionary_then_tensors}
-    _race("Words, 50 MB", texts.english(folder, 50), {**ours, "seqfeed, as lines": _ours(PackedDataModule)}, others)
-    _race("Words, 500 MB", texts.english(folder, 500), ours, {"two passes": _two_passes}, rounds=1)
-    _race("Words, 50 MB of Cyrillic", texts.english(folder, 50, cyrillic=True), ours, {"two passes": _two_passes})
-    _race("Words, 50 MB of source code", texts.source_code(folder, 50), ours, {"two passes": _two_passes})
+    _against(folder, "word", "two passes", _two_passes, texts.standard("wikitext-2"))
 
 
 def characters(folder: Path) -> None:
-    ours, others = {"seqfeed": _ours(StreamDataModule, tokenizer="char")}, {"nanoGPT's method": _list_of_characters}
-    _race("Characters, 1 MB", texts.standard("tinyshakespeare"), ours, others)
-    _race("Characters, 50 MB", texts.english(folder, 50), ours, others)
-    _race("Characters, 50 MB of Cyrillic", texts.english(folder, 50, cyrillic=True), ours, others)
+    for kind in "char", "byte":
+        _against(folder, kind, "nanoGPT's method", _list_of_characters, texts.standard("tinyshakespeare"))
 
 
-def subwords(folder: Path) -> None:
-    import datasets
-
-    datasets.disable_progress_bars()
-    tokenizers.Tokenizer.from_pretrained(_GPT2).save(definition := str(folder / "tokenizer.json"))
-
-    def mapped(path: Path) -> Any:
-        backend = tokenizers.Tokenizer.from_file(definition)
-
-        def encode(rows: dict[str, list[str]]) -> dict[str, Any]:
-            return {"ids": [encoding.ids for encoding in backend.encode_batch_fast(rows["text"])]}
-
-        lines = datasets.Dataset.from_text(str(path), cache_dir=tempfile.mkdtemp(dir=folder))
-        return lines.map(encode, batched=True, remove_columns="text")
-
-    options: dict[str, Any] = {"tokenizer": definition, "record": "line"}
-    for title, path in ("11 MB", texts.standard("wikitext-2")), ("10 MB of source code", texts.source_code(folder, 10)):
-        ids = StreamDataModule(path, **options).part("train").corpora[0].ids
-        if not np.array_equal(ids[ids != 50256], mapped(path).data["ids"].combine_chunks().flatten()):
-            raise RuntimeError(f"The ids of {path} differ.")
-        _race(
-            f"GPT-2 subwords, {title}", path, {"seqfeed": _ours(StreamDataModule, **options)}, {"datasets.map": mapped}
-        )
+def _against(folder: Path, kind: str, name: str, method: Callable[[Path], object], small: Path) -> None:
+    ours = {"plain text, running": cold(StreamDataModule, small, tokenizer=kind)}
+    race(f"{kind}, {small.parent.name}", small.stat().st_size, ours, {name: partial(method, small)})
+    for title, documents in kinds_of_text().items():
+        ours, plain = every_way(documents, folder, tokenizer=kind), folder / "a.txt"
+        race(f"{kind}, {title}", plain.stat().st_size, ours, {name: partial(method, plain)})
 
 
 def tables(folder: Path) -> None:
-    sides = [path.read_text(encoding="utf-8").splitlines() for path in texts.standard("multi30k").values()]
-    rows = [("de", "en"), *((f"{de} {n}", en) for n in range(10) for de, en in zip(*sides, strict=True))]
+    lines = [line for text in texts.mixed() for line in map(" ".join, map(str.split, text.split("\n"))) if line]
+    rows = [("de", "en"), *zip(lines[:600_000:2], lines[1:600_000:2], strict=True)]
     (folder / "a.tsv").write_text("".join(f"{de}\t{en}\n" for de, en in rows), encoding="utf-8")
     (folder / "a.jsonl").write_text("".join(json.dumps({"de": de, "en": en}) + "\n" for de, en in rows[1:]))
     with (folder / "a.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(rows)
     for kind in "tsv", "csv", "jsonl":
-        ours = {"seqfeed": _ours(ParallelDataModule, columns=("de", "en"))}
-        _race(
-            f"Pairs of words, 290,000 rows of {kind}", folder / f"a.{kind}", ours, {"two passes": _rows_in_two_passes}
-        )
-
-
-def _race(title: str, path: Path, ours: Mapping[str, Method], others: Mapping[str, Method], rounds: int = 3) -> None:
-    def megabytes(method: Method) -> float:
-        method(path)
-        return path.stat().st_size / 1e6
-
-    jobs = [{name: partial(megabytes, method) for name, method in side.items()} for side in (ours, others)]
-    compare(title, jobs[0], jobs[1], "MB/s", rounds)
-
-
-def _ours(cls: type[TextDataModule], **options: Any) -> Method:
-    def prepare(path: Path) -> None:
-        with tempfile.TemporaryDirectory() as cache:
-            cls(path, cache_dir=cache, **options).summary()
-
-    return prepare
+        path = folder / f"a.{kind}"
+        ours = {"seqfeed": cold(ParallelDataModule, path, columns=("de", "en"), tokenizer="word")}
+        others = {"two passes": partial(_rows_in_two_passes, path)}
+        race(f"word, 300,000 pairs in {kind}", path.stat().st_size, ours, others)
 
 
 def _two_passes(path: Path) -> object:
@@ -125,21 +102,6 @@ def _rows_in_two_passes(path: Path) -> object:
         numbers = {word: n for n, (word, _) in enumerate(counts.most_common())}
         sides.append([array("i", map(numbers.__getitem__, text.split())) for text in column])
     return sides
-
-
-def _dictionary_then_tensors(path: Path) -> object:
-    numbers: dict[str, int] = {}
-
-    def add(word: str) -> None:
-        if word not in numbers:
-            numbers[word] = len(numbers)
-
-    with path.open(encoding="utf-8") as file:
-        for line in file:
-            for word in [*line.split(), "<eos>"]:
-                add(word)
-        file.seek(0)
-        return torch.cat([torch.tensor([numbers[word] for word in [*line.split(), "<eos>"]]) for line in file])
 
 
 def _list_of_characters(path: Path) -> None:

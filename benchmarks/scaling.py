@@ -43,7 +43,7 @@ print(f"  {cls:28}{{peak - imported:8.0f}} MB private; first batch {{first:.3f}}
 
 
 def preparing_memory(folder: Path) -> None:
-    path = texts.english(folder, 2000)
+    path = texts.short_records(folder / "a.txt", 10**7)
     print("\nPreparing 2 GB: peak memory above the imports", flush=True)
     for label, cls in ("words", "Stream"), ("characters", "Chunk"), ("words, as lines", "Packed"):
         _run(_PRELUDE + _PREPARE.format(data=f"{cls}DataModule({str(path)!r})", label=label))

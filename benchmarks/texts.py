@@ -1,41 +1,74 @@
-"""Inputs of any size."""
+"""Inputs. Text that is tokenized is never repeated, as that would flatter every cache of words."""
 
-import random
+import json
+import os
 import string
 import sysconfig
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from seqfeed.datamodules.basics.cache import Cache
 from seqfeed.datamodules.formats import named
 
 _TO_CYRILLIC = str.maketrans(string.ascii_letters, "".join(map(chr, [*range(0x430, 0x44A), *range(0x410, 0x42A)])))
-_NEW_WORDS_A_PASS = 5000
 
 
 def standard(name: str, split: str = "train") -> Any:
     return named.fetch(f"corpus:{name}", split, Cache())
 
 
-def english(folder: Path, megabytes: int, *, cyrillic: bool = False) -> Path:
-    """WikiText-2 over and over, in a new order and with new rare words each time, so that the vocabulary grows."""
-    text, draw = standard("wikitext-2").read_text(encoding="utf-8"), random.Random(0)
-    lines = (text.translate(_TO_CYRILLIC) if cyrillic else text).encode().splitlines(keepends=True)
-    path, left = folder / f"{megabytes}{'-cyrillic' * cyrillic}.txt", megabytes * 10**6
-    with path.open("wb") as file:
-        while left > 0:
-            draw.shuffle(lines)
-            rare = (b" w%d" % draw.getrandbits(40) + line for line in lines[:_NEW_WORDS_A_PASS])
-            block = b"".join([*rare, *lines[_NEW_WORDS_A_PASS:]])
-            left -= file.write(block[: block.find(b"\n", left) + 1 or None])
+@cache
+def mixed() -> list[str]:
+    """The documents of the JSON Lines file in SEQFEED_BENCH_TEXT, or without one, source code."""
+    if not (path := os.environ.get("SEQFEED_BENCH_TEXT")):
+        return source_code(90)
+    with open(path, encoding="utf-8") as file:
+        return [json.loads(line)["text"] for line in file]
+
+
+def cyrillic() -> list[str]:
+    """Part of the mixed text in other letters, which pretrained tokenizers cut into many tokens."""
+    return [text.translate(_TO_CYRILLIC) for text in mixed()[: len(mixed()) // 5]]
+
+
+def source_code(megabytes: int) -> list[str]:
+    """The modules of the installed Python packages, each distinct one once."""
+    modules: dict[str, None] = {}
+    size = 0
+    for path in sorted(Path(sysconfig.get_path("purelib")).rglob("*.py")):
+        text = path.read_text(encoding="utf-8", errors="ignore")
+        if text.strip() and text not in modules:
+            modules[text] = None
+            if (size := size + len(text)) > megabytes * 10**6:
+                break
+    return list(modules)
+
+
+def saved(documents: list[str], path: Path) -> Path:
+    """As plain text, JSON Lines or Parquet, by the extension."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    if path.suffix == ".parquet":
+        pq.write_table(pa.table({"text": documents}), path, row_group_size=1000)
+    else:
+        rows = documents if path.suffix == ".txt" else (json.dumps({"text": text}) for text in documents)
+        with path.open("w", encoding="utf-8", newline="") as file:
+            file.writelines(f"{row}\n" for row in rows)
     return path
 
 
-def source_code(folder: Path, megabytes: int) -> Path:
-    """The installed Python packages: real text that never repeats, with very many distinct words."""
-    path = folder / "code.txt"
+def short_records(path: Path, count: int, seed: int = 0) -> Path:
+    """Lines of 1 to 15 random words of two letters. They serve to measure memory and planning, not tokenizing."""
+    draw = np.random.default_rng(seed)
     with path.open("wb") as file:
-        for module in sorted(Path(sysconfig.get_path("purelib")).rglob("*.py")):
-            if file.tell() < megabytes * 10**6:
-                file.write(module.read_text(encoding="utf-8", errors="ignore").encode())
+        for first in range(0, count, 10**6):
+            ends = draw.integers(1, 16, min(count - first, 10**6)).cumsum()
+            words = draw.integers(ord("a"), ord("z") + 1, (ends[-1], 3), np.uint8)
+            words[:, 2] = ord(" ")
+            words[ends - 1, 2] = ord("\n")
+            words.tofile(file)
     return path
