@@ -20,13 +20,12 @@ from . import texts
 from .timing import compare
 
 _SHAPES = (20, 35), (64, 256), (32, 1024)
-_BATCHES_OF_OTHERS = 2000
 
 
 def windows(folder: Path) -> None:
     import datasets
 
-    path = texts.saved(texts.mixed(), folder / "a.txt")
+    path, lines = (texts.saved(texts.mixed(), folder / name) for name in ("a.jsonl", "a.txt"))
     for rows, length in _SHAPES:
         options: dict[str, Any] = {"tokenizer": "word", "max_vocab": 50_000, "batch_size": rows, "seq_len": length}
         ours = {
@@ -35,8 +34,9 @@ def windows(folder: Path) -> None:
             "PackedDataModule": datamodules.PackedDataModule(path, **options),
             "PackedDataModule, separator": datamodules.PackedDataModule(path, separator=True, **options),
             "PackedDataModule, whole": datamodules.PackedDataModule(path, whole=True, **options),
+            "PackedDataModule, a record a line": datamodules.PackedDataModule(lines, **options),
         }
-        ids = ours["ChunkDataModule"].part("train").corpora[0].ids
+        ids = ours["ChunkDataModule"].part("train").corpora[0].ids[:]
         table = datasets.Dataset.from_dict({"ids": ids[: len(ids) - len(ids) % (length + 1)].reshape(-1, length + 1)})
         others = {
             "DataLoader": DataLoader(_Windows(torch.from_numpy(ids.astype(np.int64)), length), rows, shuffle=True),
@@ -50,7 +50,7 @@ def windows(folder: Path) -> None:
 def pairs(folder: Path) -> None:
     options: dict[str, Any] = {"train": texts.standard("multi30k"), "split": (1, 0, 0), "batch_size": 128}
     parallel = datamodules.ParallelDataModule(**options)
-    sides = [np.split(each.ids.astype(np.int64), each.offsets[1:-1]) for each in parallel.part("train").corpora]
+    sides = [records_of(parallel, side) for side in (0, 1)]
     listed = [[source.tolist(), target.tolist()] for source, target in zip(*sides, strict=True)]
     (folder / "a.hdf5").write_bytes(stored_as_hdf5(listed, list(map(len, parallel.tokenizers)), 128))
     vocab = {"source": parallel.source_tokenizer, "target": parallel.target_tokenizer}
@@ -67,12 +67,40 @@ def pairs(folder: Path) -> None:
     _race("128 pairs", ours, {"DataLoader with pad_sequence": DataLoader(tensors, 128, True, collate_fn=padded)})
 
 
-def _race(title: str, ours: dict[str, Any], others: dict[str, Any]) -> None:
+def packers(folder: Path) -> None:
+    """Grain gets the records as arrays in memory."""
+    import grain
+
+    for name, label in ("a.jsonl", "documents"), ("a.txt", "lines"):
+        path = texts.saved(texts.mixed(), folder / name)
+        for rows, length in _SHAPES[1:]:
+            data = datamodules.PackedDataModule(path, max_vocab=50_000, whole=True, batch_size=rows, seq_len=length)
+            pieces = [
+                {"ids": ids[at : at + length]} for ids in records_of(data, 0) for at in range(0, len(ids), length)
+            ]
+            shuffled = grain.MapDataset.source(pieces).shuffle(0).to_iter_dataset(grain.ReadOptions(0, 0))
+            packed = grain.experimental.FirstFitPackIterDataset(
+                shuffled, length_struct={"ids": length}, num_packing_bins=128
+            )
+            _race(
+                f"Packed {label}, {rows} x {length}",
+                {"PackedDataModule, whole": data},
+                {"Grain": packed.batch(rows)},
+                100,
+            )
+
+
+def records_of(data: datamodules.TextDataModule, side: int) -> list[Array]:
+    blocks = data.part("train").corpora[side].framed_blocks()
+    return [record for ids, offsets in blocks for record in np.split(ids.astype(np.int64), offsets[1:-1])]
+
+
+def _race(title: str, ours: dict[str, Any], others: dict[str, Any], batches_of_others: int = 2000) -> None:
     def count(batches: Iterable[Any], most: int | None) -> int:
         return sum(1 for _ in islice(batches, most))
 
     epochs = {name: partial(count, data.train_dataloader(), None) for name, data in ours.items()}
-    stretches = {name: partial(count, loader, _BATCHES_OF_OTHERS) for name, loader in others.items()}
+    stretches = {name: partial(count, loader, batches_of_others) for name, loader in others.items()}
     compare(title, epochs, stretches, "us a batch", rounds=5)
 
 

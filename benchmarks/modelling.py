@@ -23,6 +23,7 @@ from seqfeed.datamodules import (
 from seqfeed.models.layers import Dropout
 
 from . import texts
+from .delivering import records_of
 from .timing import compare
 
 _SENTENCES_A_BATCH = 64
@@ -57,12 +58,7 @@ def packing(folder: Path) -> None:
         ("WikiText-2", texts.standard("wikitext-2")),
     ):
         data = PackedDataModule(path, split=(1, 0, 0), batch_size=_SENTENCES_A_BATCH, min_count=2)
-        corpus = data.part("train").corpora[0]
-        records = [
-            each
-            for each in torch.tensor(corpus.ids).long().split(corpus.lengths(data.part("train").records).tolist())
-            if len(each) > 2
-        ]
+        records = [torch.from_numpy(each) for each in records_of(data, 0) if len(each) > 2]
         # Steps of as many real tokens on both sides, so that the optimizer's share is the same.
         data.seq_len = round(sum(len(record) - 1 for record in records) / len(records))
         steps = 60_000 // (_SENTENCES_A_BATCH * data.seq_len)

@@ -16,7 +16,7 @@ from seqfeed.datamodules import PackedDataModule
 
 from .preparing import cold, every_way, kinds_of_text
 from .texts import mixed, saved
-from .timing import race
+from .timing import Task, race
 
 TOKENIZERS = {
     "GPT-2": "openai-community/gpt2",
@@ -67,7 +67,7 @@ def pipelines(folder: Path) -> None:
         engine = gigatoken.Tokenizer.from_json(Path(definition).read_text(encoding="utf-8"))
         engine.encode_files(gigatoken.JsonlFileSource([path], field="text"))
 
-    others = {
+    others: dict[str, Task] = {
         "gigatoken, to ids in memory": by_gigatoken,
         "datatrove": partial(_by_datatrove, definition, folder),
         "LitData, two workers": partial(_by_litdata, definition, halves, folder),
@@ -95,8 +95,7 @@ def _encoded(backend: tokenizers.Tokenizer, documents: list[str]) -> list[list[i
 
 def _check_ids(path: Path, name: str, expected: list[list[int]]) -> None:
     data = PackedDataModule(path, tokenizer=f"hf:{name}", split=(1, 0, 0))
-    before, after = data.tokenizer.record_frame
-    framed = np.fromiter(chain.from_iterable([*before, *ids, *after] for ids in expected), np.int64)
+    framed = np.fromiter(chain.from_iterable([*ids, data.tokenizer.eos_id] for ids in expected), np.int64)
     if not np.array_equal(data.part("train").corpora[0].ids[:], framed):
         raise RuntimeError(f"The ids of {name} differ.")
     print("  every id is that of tokenizers")

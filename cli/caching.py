@@ -1,4 +1,6 @@
-"""`cache`: lists entries, and removes them."""
+"""`cache`: lists what the cache holds for each source, and removes it."""
+
+from typing import Any
 
 from seqfeed.datamodules import DataError
 from seqfeed.datamodules.toolkit import Cache, printable
@@ -17,19 +19,22 @@ def run(command: str, arguments: list[str]) -> None:
     parser.add_argument("--clear", action="store_true", help="Remove every entry. Files of anyone else's stay.")
     options = parser.parse_args(arguments)
     cache = Cache(options.cache_dir)
-    entries = {entry.folder.name[:_SHOWN_KEY]: entry for entry in cache.entries()}
+    by_sources: dict[str, list[Any]] = {}
+    for entry in cache.entries():
+        by_sources.setdefault(", ".join(entry.facts["sources"]), []).append(entry)
+    entries = {group[0].folder.name[:_SHOWN_KEY]: group for _, group in sorted(by_sources.items())}
     keys = list(entries if options.clear else dict.fromkeys(options.remove or ()))
     if unknown := [key for key in keys if key not in entries]:
         raise DataError(f"{cache.root} has no entry {unknown[0]}. Run `cache` alone for the list.")
-    for key in keys:
-        cache.remove(entries[key])
+    for entry in (entry for key in keys for entry in entries[key]):
+        cache.remove(entry)
     if options.clear:
         cache.remove_abandoned()
     removing = options.clear or options.remove
     shown = {key: entries[key] for key in (keys if removing else entries)}
-    for key, entry in shown.items():
-        first, *others = entry.facts["sources"]
-        sources = ", ".join([first, *others[:1]]) + (f" and {len(others) - 1:,} more" if others[1:] else "")
-        print(printable(f"{key}  {entry.size / 1e6:10,.1f} MB  {entry.facts['holds']:20}  {sources}"))
-    total = sum(entry.size for entry in shown.values()) / 1e6
+    sizes = {key: sum(entry.size for entry in group) / 1e6 for key, group in shown.items()}
+    for key, group in shown.items():
+        holds = ", ".join(sorted({entry.facts["holds"] for entry in group}))
+        print(printable(f"{key}  {sizes[key]:10,.1f} MB  {', '.join(group[0].facts['sources'])}  ({holds})"))
+    total = sum(sizes.values())
     print(f"{len(shown):,} entries, {total:,.1f} MB, {'removed from' if removing else 'in'} {cache.root}")

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, Literal
 
 from seqfeed.datamodules import LMBatch, PairBatch, TextDataModule, Tokenizer
-from seqfeed.datamodules.toolkit import printable
+from seqfeed.datamodules.toolkit import printable, redact
 
 from .arguments import parser_for, spelled_out
 from .picture import draw
@@ -21,7 +21,9 @@ def run(command: str, arguments: list[str]) -> None:
     parser.add_subclass_arguments(TextDataModule, "data", required=True)
     for section in _TRAINING_SECTIONS:
         parser.add_argument(f"--{section}", type=Any, help=SUPPRESS)
-    if command == "inspect":
+    if command == "prepare":
+        parser.add_argument("--output", type=str | None, help="A folder or an address to write the prepared corpus to.")
+    else:
         splits = Literal["train", "val", "test", "predict"]
         parser.add_argument("--split", type=splits, default="train", help="The split to show.")
         parser.add_argument("--batches", type=int, default=2, help="How many batches to show.")
@@ -34,6 +36,9 @@ def run(command: str, arguments: list[str]) -> None:
     print(data.summary(*([options.split] if command == "inspect" else [])))
     if command == "inspect":
         _inspect(data, options)
+    elif options.output:
+        data.export(options.output)
+        print(f"The prepared corpus is in {printable(redact(options.output))}")
 
 
 def _inspect(data: TextDataModule, options: Any) -> None:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _GAP, _PADDING, _TOKEN, _RESET, _TARGET = range(5)
 _COLOURS = ("white", "#d9d9d9", "#6baed6", "#08306b", "#fdae6b")
 _ROWS_DRAWN, _STEPS_MEASURED, _TOKENS_MEASURED = 64, 2000, 10_000_000
+_STRETCHES_MEASURED, _STRETCH = 1000, 1000
 
 
 def draw(data: TextDataModule, split: str, batches: list[Any]) -> "Figure":
@@ -74,9 +75,11 @@ def _lengths(data: TextDataModule, split: str) -> dict[str, NDArray[Any]]:
     part, tokenizer = data.part(split), data.tokenizers[0]
     if data.layout.has_records:
         names = ("sources", "targets") if data.layout.has_pairs else ("records",)
-        return {name: each.text_lengths(part.records) for name, each in zip(names, part.corpora, strict=False)}
+        starts = np.arange(0, part.places, max(part.places // _STRETCHES_MEASURED, _STRETCH))
+        sample = part.block(starts, np.minimum(starts + _STRETCH, part.places))
+        return dict(zip(names, sample.text_lengths(), strict=False))
     starts, counts = part.spans(joined=False)
-    ids = part.corpora[0].ids[starts[0] : starts[-1] + counts[-1] + 1][:_TOKENS_MEASURED]
+    ids = part.corpora[0].ids[starts[0] : min(starts[-1] + counts[-1] + 1, starts[0] + _TOKENS_MEASURED)]
     ends = np.flatnonzero(ids == tokenizer.line_end_id)
     name = "documents" if tokenizer.has_documents else "lines"
     return {name: np.diff(ends, prepend=-1) - 1 if len(ends) else np.array([len(ids)])}

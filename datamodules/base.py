@@ -1,8 +1,11 @@
 """What the DataModules share: their common options, and Lightning's hooks."""
 
+import inspect
+import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any, ClassVar, Literal, NoReturn
 
 from lightning.pytorch import LightningDataModule, Trainer
@@ -10,9 +13,13 @@ from lightning.pytorch import LightningDataModule, Trainer
 from .basics.cache import Cache
 from .basics.errors import DataError, check_count
 from .basics.options import with_flat_options
+from .basics.workers import Workers
 from .corpus.division import Split, checked_fractions
+from .corpus.export import export
+from .corpus.exported_splits import ExportedSplits, is_exported, settled_by_export
 from .corpus.layouts import Layout
 from .corpus.part import Part
+from .corpus.sourcing import Sourcing
 from .corpus.splits import Splits
 from .formats.reading import Reading
 from .formats.registry import Data, Location
@@ -74,6 +81,8 @@ class TextDataModule(LightningDataModule, ABC):
         dtype: str | type | None = None,
         num_ids: int | None = None,
         cache_dir: Location | None = None,
+        workers: int | None = None,
+        executor: str | Executor | None = None,
     ) -> None:
         r"""Options that mean the same on every DataModule.
 
@@ -111,6 +120,8 @@ class TextDataModule(LightningDataModule, ABC):
             dtype: The type of the ids in a .bin file.
             num_ids: How many ids there are, when they come without a vocabulary. By default, the largest plus 1.
             cache_dir: By default SEQFEED_CACHE, or else the user's cache folder.
+            workers: How many of this machine's cores prepare the data. By default, all.
+            executor: What prepares the shards instead: a concurrent.futures.Executor, or a Dask scheduler's address.
         """
         super().__init__()
         if train is None and val is None and test is None and predict is None:
@@ -125,14 +136,18 @@ class TextDataModule(LightningDataModule, ABC):
             len(self.layout.sides), self.layout.has_records, self.default_tokenizer, tokenizer, vocab, special_tokens,
             split_special_tokens, min_count, max_vocab, lowercase, normalize, shared_vocab,
         )  # fmt: skip
-        self._splits = Splits(
+        sourcing = Sourcing(
             self.layout,
             {"train": train, "val": val, "test": test, "predict": predict},
             Reading.from_options(encoding, newline, chosen, header, delimiter, skip_rows, record, dtype, num_ids),
+            Cache(cache_dir),
+        )
+        self._splits = (ExportedSplits if is_exported(train) else Splits)(
+            sourcing,
             tokenizing,
             Split(checked_fractions(split), split_seed, self._split_chunk()),
             self._special_tokens(),
-            Cache(cache_dir),
+            Workers(workers, executor),
         )
         self.feed = Feed(self, self._splits)
         self._announced = False
@@ -183,6 +198,15 @@ class TextDataModule(LightningDataModule, ABC):
         served = {name: (self.part(name), self.feed.server(name)) for name in splits or SPLITS if self.has_split(name)}
         return summary_of(served, self.tokenizers)
 
+    def export(self, folder: Location) -> None:
+        """Write the prepared corpus, with its vocabulary and splits, to a folder or address. That is then a source."""
+        if not self.has_split("train"):
+            raise DataError("There is no training data to export. Pass `train`.")
+        split = self._splits.split
+        facts: dict[str, Any] = {"made_by": type(self).__name__, "layout": self.layout.name, "options": self._asked}
+        facts |= {"fractions": split.fractions, "split_seed": split.seed}
+        export(os.fspath(folder), self._splits.own_sets(), self.tokenizers, facts)
+
     def prepare_data(self) -> None:
         trainer = self.feed.running_trainer
         if trainer is not None and trainer.state.fn != "fit":
@@ -223,6 +247,10 @@ class TextDataModule(LightningDataModule, ABC):
     def note_options(self, options: dict[str, Any]) -> None:
         self.hparams.update(loggable(options))
         self._log_hyperparams = True
+        defaults = {name: each.default for name, each in inspect.signature(type(self).__init__).parameters.items()}
+        self._asked = settled_by_export(options, defaults)
+        if isinstance(self._splits, ExportedSplits):
+            self._splits.check_options(self._asked)
 
     @property
     def hparams_initial(self) -> Any:

@@ -46,4 +46,4 @@ class ChunkDataModule(LMDataModule):
     def make_server(self, part: Part, request: Request) -> Server:
         stride = self.seq_len if request.training else self.eval_stride or self.seq_len
         plan = ChunkPlan(part.spans(joined=self.shuffle_split), self.seq_len, stride, request.batching)
-        return WindowServer(plan, part.corpora[0].ids, self._pad, indexed=request.predicting)
+        return WindowServer(plan, part.corpora[0], self._pad, indexed=request.predicting)

@@ -33,10 +33,13 @@ class HDF5DataModule(PairDataModule):
         return {**super().plan_options(), **stored}
 
     def _plan(self, part: Part, pairs: Pairs, request: Request) -> PairPlan:
-        if part.stored_batches is None and request.training:
+        offsets = part.prepared.batch_offsets
+        if offsets is None and request.training:
             raise DataError(
                 f"{part.name} isn't an .hdf5 or .h5 file. Rename it if it is one, or use ParallelDataModule."
             )
-        if part.stored_batches is None or request.predicting:
+        if offsets is None or request.predicting:
             return super()._plan(part, pairs, request)
-        return StoredPlan(pairs.lengths, part.stored_batches[pairs.records], request.devices, request.batching)
+        return StoredPlan(
+            pairs.lengths, offsets.searchsorted(pairs.records, "right"), request.devices, request.batching
+        )

@@ -50,8 +50,7 @@ class PackedDataModule(LMDataModule):
         return options
 
     def make_server(self, part: Part, request: Request) -> Server:
-        corpus = part.corpora[0]
-        tokens = corpus.text_lengths(part.records)
+        corpus, (starts, lengths), (tokens,) = part.corpora[0], part.bounds[0], part.text_lengths()
         # A blank line gets its prediction like any other.
         short = tokens < (int(not request.predicting) if corpus.frame_size else 2)
         long = tokens > (self.max_len if request.training and self.max_len else tokens)
@@ -59,8 +58,7 @@ class PackedDataModule(LMDataModule):
             "blank lines" if corpus.frame_size else "sequences too short for a target": int(short.sum()),
             "records longer than max_len": int(long.sum()),
         }
-        records = part.records[~short & ~long]
-        inputs = corpus.lengths(records) - 1
-        pieces = Pieces.of_records(records, corpus.offsets[records], inputs, separator=self.separator)
+        kept = ~short & ~long
+        pieces = Pieces.of_records(part.records[kept], starts[kept], lengths[kept] - 1, separator=self.separator)
         plan = (PackedRowPlan if self.whole else PackedLanePlan)(pieces, self.seq_len, request.batching)
-        return PackedServer(plan, corpus.ids, self._pad, skipped, indexed=request.predicting)
+        return PackedServer(plan, corpus, self._pad, skipped, indexed=request.predicting)

@@ -66,11 +66,11 @@ class PairDataModule(TextDataModule):
     def _pairs(self, part: Part, *, training: bool) -> tuple[Pairs, dict[str, int]]:
         kept, skipped = np.ones(len(part.records), bool), {}
         if training:
-            source_words, target_words = (corpus.text_lengths(part.records) for corpus in part.corpora)
+            source_words, target_words = part.text_lengths()
             for reason, applies in self._unwanted(part, source_words, target_words).items():
                 skipped[reason] = int((applies & kept).sum())
                 kept &= ~applies
-        return Pairs(part, part.records[kept], self.framing, self.tokenizers), skipped
+        return Pairs(part, kept, self.framing, self.tokenizers), skipped
 
     def _sorting(self, lengths: Lengths, request: Request) -> Sorting:
         return in_file_order(lengths) if request.predicting else by_length(lengths)

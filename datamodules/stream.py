@@ -22,4 +22,4 @@ class StreamDataModule(LMDataModule):
 
     def make_server(self, part: Part, request: Request) -> Server:
         plan = LanePlan(part.spans(joined=False), self.seq_len, request.batching)
-        return WindowServer(plan, part.corpora[0].ids, self._pad, indexed=request.predicting)
+        return WindowServer(plan, part.corpora[0], self._pad, indexed=request.predicting)

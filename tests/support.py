@@ -153,8 +153,14 @@ def ids_of(data, split="train", side=0):
     """Each record's ids; for running text, the split's ids."""
     part = data.part(split)
     corpus = part.corpora[side]
-    records = [corpus.ids[corpus.offsets[n] : corpus.offsets[n + 1]].tolist() for n in part.records]
-    return [token for record in records for token in record] if not data.layout.has_records else records
+    if not data.layout.has_records:
+        stretches = part.prepared.division
+        spans = zip(*stretches.spans(stretches.shares == part.share), strict=True)
+        return [token for start, stop in spans for token in corpus.ids[start:stop].tolist()]
+    ids, prefix = corpus.ids[:], list(corpus.prefix)
+    return [
+        prefix + ids[at + len(prefix) : at + length].tolist() for at, length in zip(*part.bounds[side], strict=True)
+    ]
 
 
 def texts_of(data, split="train", side=0):

@@ -9,7 +9,8 @@ import pytest
 from support import WHOLE, lines, sentences, texts_of, write
 
 from seqfeed.datamodules import DataError, StreamDataModule
-from seqfeed.datamodules.basics.cache import Cache, EntryWriter
+from seqfeed.datamodules.basics.cache import Cache
+from seqfeed.datamodules.basics.entries import EntryWriter
 
 TEXT = lines(sentences(2000))
 fork = multiprocessing.get_context("fork")
@@ -28,10 +29,11 @@ def test_the_key_is_content_and_options_but_not_the_path():
     def entries():
         return len(list(Cache().entries()))
 
-    read(), read(batch_size=3), read(shutil.copy("a.txt", "moved.txt"))
-    assert entries() == 1
-    read(tokenizer="char"), read(min_count=2)
-    assert entries() == 3
+    read()
+    before = entries()
+    read(batch_size=3), read(shutil.copy("a.txt", "moved.txt"))
+    assert entries() == before
+    assert "<unk>" in read(max_vocab=9) and entries() > before
 
 
 def test_an_edit_that_keeps_size_and_mtime_is_seen(monkeypatch):
@@ -39,7 +41,7 @@ def test_an_edit_that_keeps_size_and_mtime_is_seen(monkeypatch):
     write("a.txt", TEXT * 50)
     data, before = StreamDataModule("a.txt", **WHOLE), os.stat("a.txt")
     data.prepare_data()
-    assert list(Path("cache/digests").iterdir())
+    assert list(Path("cache/notes").iterdir())
     write("a.txt", "x" + (TEXT * 50)[1:])
     os.utime("a.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
     data.prepare_data()
@@ -75,7 +77,7 @@ def test_four_processes_prepare_one_cache_and_one_is_killed():
     for process in processes:
         process.join(60)
     assert [process.exitcode for process in processes] == [-signal.SIGKILL, 0, 0, 0]
-    assert len(list(Path("cache/entries").iterdir())) == 1
+    assert read(max_vocab=99) == TEXT and not list(Path("cache/building").iterdir())
 
 
 def test_a_full_disk_is_reported_and_leaves_nothing_behind():
@@ -87,7 +89,7 @@ def test_a_full_disk_is_reported_and_leaves_nothing_behind():
     process = fork.Process(target=without_room)
     process.start()
     process.join(60)
-    assert process.exitcode == 0 and not list(Path("cache/entries").iterdir())
+    assert process.exitcode == 0 and not list(Path("cache").glob("[eb]*/*"))
     assert read() == TEXT
 
 

@@ -178,7 +178,8 @@ def test_prepare_fills_the_cache_and_cache_removes_only_its_own(run):
     listed = run("cache").splitlines()
     assert len(listed) == 3 and sum(str(Path("train.txt").absolute()) in line for line in listed) == 1
     run("cache", "--remove", listed[0].split()[0])
-    (kept,) = Path("cache/entries").iterdir()
+    assert run("cache").splitlines()[0] == listed[1]
+    kept = next(Path("cache/entries").iterdir())
     foreign = [
         write(kept / "notes.txt", "mine"),
         write("cache/entries/mine/a.txt", "mine"),

@@ -9,7 +9,6 @@ from seqfeed.datamodules import ChunkDataModule, PackedDataModule, Texts, load_t
 from seqfeed.datamodules.formats import files
 from seqfeed.datamodules.formats.blocks import TextBlock
 from seqfeed.datamodules.tokenizing.subwords import engine, giga, pieces, pretrained
-from seqfeed.datamodules.tokenizing.subwords.scanner import SubwordScanner
 
 LINE_ENDS = ["\r", "\r\n", "\n\r"]
 ENGINES = dict.fromkeys(HUB, giga.GigaEngine) | dict.fromkeys(["bert", "t5", "flan", "xlmr"], pieces.PieceEngine)
@@ -54,7 +53,7 @@ def test_another_pattern_is_left_to_the_definition():
 @pytest.mark.parametrize("name", ["gpt2", "smollm2", "bert", "t5", "xlmr"])
 def test_a_long_text_is_cut_only_where_its_ids_stay_the_same(name, monkeypatch):
     monkeypatch.setattr(files, "BLOCK_BYTES", 999)
-    monkeypatch.setattr(SubwordScanner, "block_bytes", 2000)
+    monkeypatch.setattr(ENGINES[name], "block_bytes", 2000)
     text = " ".join(odd_texts(3, 400))
     data = ChunkDataModule(write("a.txt", text), tokenizer=on_hub(name), **WHOLE)
     assert ids_of(data) == [*own_ids(reference(name), [text])[0], data.tokenizer.eos_id]
@@ -62,7 +61,6 @@ def test_a_long_text_is_cut_only_where_its_ids_stay_the_same(name, monkeypatch):
 
 def test_the_pieces_that_are_remembered_may_be_forgotten(monkeypatch):
     monkeypatch.setattr(pieces, "_MOST_PIECES_KEPT", 50)
-    monkeypatch.setattr("seqfeed.datamodules.tokenizing.numbering._FEWEST_MERGED", 20)
     texts = odd_texts(4, 2200)
     assert by_the_engine(load_tokenizer(on_hub("bert")), texts, pieces.PieceEngine) == own_ids(reference("bert"), texts)
 
@@ -76,4 +74,4 @@ def test_an_engine_that_is_caught_differing_is_dropped(monkeypatch):
     monkeypatch.setattr(giga.GigaEngine, "_encoded", differing)
     texts = [f"zebra {number}" for number in range(50)]
     assert [ids[1:-1] for ids in ids_of(PackedDataModule(texts, tokenizer=backend, **WHOLE))] == own_ids(backend, texts)
-    assert engine.DISTRUSTED.pop() == pretrained.from_object(backend).fingerprint
+    assert engine.DISTRUSTED.pop() == pretrained.from_object(backend).encoding_key

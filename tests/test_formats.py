@@ -15,7 +15,7 @@ from users_model import STOPS, UsersModel
 
 from seqfeed.datamodules import DataError
 from seqfeed.datamodules.basics.cache import digest_of
-from seqfeed.datamodules.corpus import storage
+from seqfeed.datamodules.corpus.shards import SideWriter
 from seqfeed.models import load_model
 
 STORED = Path(__file__).parent / "stored"
@@ -79,12 +79,9 @@ def test_a_run_that_was_stopped_at_any_moment_goes_on_as_the_unbroken_one(path):
 
 
 def test_a_state_survives_a_cache_that_stores_ids_otherwise(monkeypatch):
-    def write_wider(writer, side, blocks, *others, **options):
-        return write_side(writer, side, (block.astype("int64") for block in blocks), *others, **options)
-
     write_corpus()
-    write_side, data = storage.write_side, divided("packed")
-    monkeypatch.setattr(storage, "write_side", write_wider)
+    append, data = SideWriter.append, divided("packed")
+    monkeypatch.setattr(SideWriter, "append", lambda side, ids, ends: append(side, ids.astype("int64"), ends))
     data.load_state_dict(EXPECTED["packed"]["state"])
     assert data.part("train").corpora[0].ids.dtype == "int64"
     assert digest_of([epoch_of(data.train_dataloader()) for _ in range(2)]) == EXPECTED["packed"]["batches"]

@@ -40,7 +40,7 @@ def test_carried_state_scores_a_stream_as_one_long_window():
     data = StreamDataModule(text, predict=text, seq_len=7, eval_batch_size=1, **WHOLE)
     model, writer = model_for(data), PredictionWriter()
     trainer_with(writer).predict(model, data)
-    ids = data.part("predict").corpora[0].ids.tolist()
+    ids = data.part("predict").corpora[0].ids[:].tolist()
     assert writer.predictions == pytest.approx(alone(model, ids[:-1])[range(len(ids) - 1), ids[1:]].tolist(), abs=1e-5)
 
 

@@ -13,7 +13,7 @@ from support import WHOLE, ids_of, lines, sentences, texts_of, write
 from seqfeed.datamodules import ChunkDataModule, DataError, PackedDataModule, StreamDataModule, load_tokenizer
 from seqfeed.datamodules.formats import files
 from seqfeed.datamodules.tokenizing.scanning import Scanner
-from seqfeed.datamodules.tokenizing.subwords.scanner import SubwordScanner
+from seqfeed.datamodules.tokenizing.subwords.giga import GigaEngine
 from seqfeed.datamodules.tokenizing.words import WordScanner
 
 ODD_BREAKS = "\x85\u2028\x0b\x0c\x1c"
@@ -27,7 +27,7 @@ def messy_text(seed, length=3000):
 @pytest.fixture
 def tiny_blocks(monkeypatch):
     monkeypatch.setattr(files, "BLOCK_BYTES", 37)
-    for scanner in Scanner, WordScanner, SubwordScanner:
+    for scanner in Scanner, WordScanner, GigaEngine:
         monkeypatch.setattr(scanner, "block_bytes", 100)
     monkeypatch.setattr("seqfeed.datamodules.tokenizing.numbering._FEWEST_MERGED", 20)
 

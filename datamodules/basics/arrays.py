@@ -23,6 +23,14 @@ def places_in_runs(lengths: Array) -> Array:
     return places
 
 
+def every_place(starts: Array, lengths: Array) -> Array:
+    """Starts [2, 9] with lengths [3, 1] give [2, 3, 4, 9]."""
+    offsets = offsets_of(lengths)
+    places: Array = np.repeat(starts - offsets[:-1], lengths)
+    places += np.arange(offsets[-1])
+    return places
+
+
 def run_offsets(values: Array) -> Array:
     """The offsets of the runs of equal neighbours."""
     if not len(values):

@@ -1,30 +1,35 @@
-"""Folders of derived files, named by what they were made from and published whole or not at all."""
+"""Folders of derived files, named by what they were made from and published whole or not at all.
+
+Each is built in a folder of its own and renamed, so the locks only save work: they may be local to each node.
+"""
 
 import hashlib
 import json
 import os
 import re
 import shutil
+import socket
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from .arrays import Array
+from .entries import MANIFEST, Entry, EntryWriter, read_entry
 from .errors import DataError
 
-FORMAT = 2
-_MANIFEST = "seqfeed-entry.json"
+FORMAT = 3
 _KEY = re.compile(r"[0-9a-f]{32}")
-# Smaller files are hashed faster than a note about them is read.
-_NOTED_SIZE = 1 << 20
+_SCRATCH = re.compile(r"[0-9a-f]{32}\.(?P<host>[0-9a-f]{8})\.(?P<process>\d+)\.[0-9a-f]+")
 # A file this fresh could change again within one tick of its file system's clock.
 _SETTLED_NS = 2_000_000_000
+_ABANDONED_SECONDS = 24 * 3600
+
+Build = Callable[[EntryWriter], dict[str, Any]]
 
 
 def digest_of(value: object) -> str:
@@ -32,60 +37,14 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def stamp_of(path: Path) -> list[int]:
+def stamp_of(path: str | Path) -> list[int]:
     """What changes whenever a file's content does."""
-    status = path.stat()
+    status = os.stat(path)
     return [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A published folder, with the facts that its builder returned."""
-
-    folder: Path
-    facts: dict[str, Any]
-    files: dict[str, dict[str, Any]]
-
-    @property
-    def size(self) -> int:
-        return sum(file["size"] for file in self.files.values())
-
-    def is_intact(self) -> bool:
-        for name, written in self.files.items():
-            path = self.folder / name
-            if not path.is_file() or (status := path.stat()).st_size != written["size"]:
-                return False
-            if status.st_mtime_ns != written["mtime"] and hash_file(path) != written["sha256"]:
-                return False
-        return True
-
-
-class EntryWriter:
-    """The files of an entry being built, hashed as they are written."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._hashes: dict[str, Any] = {}
-
-    def append(self, name: str, data: bytes | Array) -> None:
-        with (self.folder / name).open("ab") as file:
-            file.write(data)  # type: ignore[arg-type, unused-ignore]
-        self._hashes.setdefault(name, hashlib.sha256()).update(data)
-
-    def seal(self, facts: dict[str, Any]) -> Entry:
-        files = {}
-        for name, hashed in self._hashes.items():
-            with (self.folder / name).open("ab") as file:
-                os.fsync(file.fileno())
-                status = os.fstat(file.fileno())
-            files[name] = {"size": status.st_size, "mtime": status.st_mtime_ns, "sha256": hashed.hexdigest()}
-        (self.folder / _MANIFEST).write_text(json.dumps({"facts": facts, "files": files}), encoding="utf-8")
-        return Entry(self.folder, facts, files)
+def is_settled(stamp: list[int]) -> bool:
+    return time.time_ns() - max(stamp[2:]) > _SETTLED_NS
 
 
 class Cache:
@@ -94,90 +53,101 @@ class Cache:
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
         self.root = Path(root or os.environ.get("SEQFEED_CACHE") or user_cache_path("seqfeed")).expanduser().absolute()
 
-    def entry(self, recipe: object, build: Callable[[EntryWriter], dict[str, Any]]) -> Entry:
-        """The entry for `recipe`, which one process builds while any others wait."""
-        key = digest_of([FORMAT, recipe])
-        folder = self.root / "entries" / key
-        if (entry := _read(folder)) and entry.is_intact():
+    def find(self, recipe: object) -> Entry | None:
+        return _intact(self._folder(recipe))
+
+    def entry(self, recipe: object, build: Build, *, wait: bool = True) -> Entry:
+        """The entry for `recipe`, which one process builds while any others wait, or get filelock's `Timeout`."""
+        folder = self._folder(recipe)
+        if entry := _intact(folder):
             return entry
-        scratch = folder.with_suffix(".partial")
         try:
-            with self._lock(key):
-                if (entry := _read(folder)) and entry.is_intact():
-                    return entry
-                shutil.rmtree(scratch, ignore_errors=True)
-                scratch.mkdir(parents=True)
-                try:
-                    writer = EntryWriter(scratch)
-                    built = writer.seal(build(writer))
-                    shutil.rmtree(folder, ignore_errors=True)
-                    scratch.rename(folder)
-                finally:
-                    shutil.rmtree(scratch, ignore_errors=True)
-        except DataError:
+            with self._lock(folder.name).acquire(blocking=wait):
+                return _intact(folder) or self._built(folder, build)
+        except (DataError, Timeout):
             raise
         except OSError as error:
             raise DataError(
                 f"Can't write to the cache in {self.root}: {error.strerror or error}. "
                 "Free some space, or choose another folder with `cache_dir` or SEQFEED_CACHE."
             ) from error
-        return Entry(folder, built.facts, built.files)
 
-    def has(self, recipe: object) -> bool:
-        entry = _read(self.root / "entries" / digest_of([FORMAT, recipe]))
-        return entry is not None and entry.is_intact()
-
-    def digest(self, path: Path) -> str:
-        """The hash of a file's content, taken again only when its stamp has changed."""
-        stamp = stamp_of(path)
-        if stamp[0] < _NOTED_SIZE:
-            return hash_file(path)
-        note = self.root / "digests" / digest_of(str(path.resolve()))
+    def noted(self, subject: object, stamp: object) -> Any:
+        """What `note` was told about a file, if that still has the stamp."""
         with suppress(OSError, ValueError):
-            noted_stamp, noted_digest = json.loads(note.read_bytes())
-            if noted_stamp == stamp:
-                return str(noted_digest)
-        settled = time.time_ns() - max(stamp[2:]) > _SETTLED_NS
-        digest = hash_file(path)
-        if settled:
-            with suppress(OSError):  # a read-only cache still serves its entries
-                note.parent.mkdir(parents=True, exist_ok=True)
-                note.write_text(json.dumps([stamp, digest]), encoding="utf-8")
-        return digest
+            noted_stamp, value = json.loads((self.root / "notes" / digest_of([FORMAT, subject])).read_bytes())
+            return value if noted_stamp == stamp else None
+
+    def note(self, subject: object, stamp: object, value: object) -> None:
+        with suppress(OSError):  # a read-only cache still serves its entries
+            (self.root / "notes").mkdir(parents=True, exist_ok=True)
+            (self.root / "notes" / digest_of([FORMAT, subject])).write_text(json.dumps([stamp, value]), "utf-8")
 
     def entries(self) -> Iterator[Entry]:
         for folder in sorted((self.root / "entries").glob("*")):
-            if _is_ours(folder) and (entry := _read(folder)):
+            if _KEY.fullmatch(folder.name) and not folder.is_symlink() and (entry := read_entry(folder)):
                 yield entry
 
     def remove(self, entry: Entry) -> None:
         """Delete the files that the entry's builder wrote, and its folder if that leaves it empty."""
         with self._lock(entry.folder.name):
             for path in entry.folder.iterdir():
-                if path.name == _MANIFEST or path.name in entry.files:
+                if path.name == MANIFEST or path.name in entry.files:
                     path.unlink()
             with suppress(OSError):
                 entry.folder.rmdir()
 
     def remove_abandoned(self) -> None:
         """Delete what killed builds left behind."""
-        for scratch in (self.root / "entries").glob("*.partial"):
-            if _is_ours(scratch):
-                with suppress(Timeout), self._lock(scratch.stem).acquire(blocking=False):
-                    shutil.rmtree(scratch, ignore_errors=True)
+        for scratch in (self.root / "building").glob("*"):
+            with suppress(OSError):  # it was published meanwhile
+                if _is_abandoned(scratch):
+                    shutil.rmtree(scratch)
+
+    def _built(self, folder: Path, build: Build) -> Entry:
+        self.remove_abandoned()
+        scratch = self.root / "building" / f"{folder.name}.{_host()}.{os.getpid()}.{uuid.uuid4().hex}"
+        scratch.mkdir(parents=True)
+        folder.parent.mkdir(exist_ok=True)
+        try:
+            with EntryWriter(scratch) as writer:
+                built = writer.seal(build(writer))
+            if folder.exists() and not _intact(folder):
+                shutil.rmtree(folder, ignore_errors=True)
+            try:
+                scratch.rename(folder)
+            except OSError:
+                if theirs := _intact(folder):  # another node was faster
+                    return theirs
+                raise
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        return Entry(folder, built.facts, built.files)
+
+    def _folder(self, recipe: object) -> Path:
+        return self.root / "entries" / digest_of([FORMAT, recipe])
 
     def _lock(self, key: str) -> FileLock:
         (self.root / "locks").mkdir(parents=True, exist_ok=True)
         return FileLock(self.root / "locks" / key)
 
 
-def _is_ours(folder: Path) -> bool:
-    return bool(_KEY.fullmatch(folder.name.removesuffix(".partial"))) and not folder.is_symlink()
+def _intact(folder: Path) -> Entry | None:
+    entry = read_entry(folder)
+    return entry if entry and entry.is_intact() else None
 
 
-def _read(folder: Path) -> Entry | None:
-    try:
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
-        return Entry(folder, manifest["facts"], manifest["files"])
-    except (OSError, ValueError, KeyError):
-        return None
+def _host() -> str:
+    return digest_of(socket.gethostname())[:8]
+
+
+def _is_abandoned(scratch: Path) -> bool:
+    """Only on this machine can its builder be asked after."""
+    if not (name := _SCRATCH.fullmatch(scratch.name)) or scratch.is_symlink():
+        return False
+    if name["host"] == _host() and os.name == "posix":
+        try:
+            os.kill(int(name["process"]), 0)
+        except ProcessLookupError:
+            return True
+    return time.time() - max(path.stat().st_mtime for path in [scratch, *scratch.iterdir()]) > _ABANDONED_SECONDS

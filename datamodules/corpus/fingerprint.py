@@ -1,34 +1,52 @@
-"""Tells whether a checkpoint was trained on this data.
-
-It hashes the values that preparation gives, before they are stored, so the cache is free to store them in any way.
-What is hashed, and in which types, is part of the checkpoint format.
-"""
+"""Tells whether a checkpoint was trained on this data. What is hashed here is part of the checkpoint format."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from ..basics.arrays import Array
 from ..basics.cache import digest_of
-from .part import SHARES
+from .corpus import Corpus
+
+_FACTOR, _MODULUS = 0x9E3779B97F4A7C15, 1 << 64
+_POWERS = np.cumprod(np.full(1 << 15, _FACTOR, np.uint64))
 
 
-class Fingerprint:
-    def __init__(self) -> None:
-        self._sides: list[str] = []
+class Checksum(NamedTuple):
+    """A polynomial in the values, which depends neither on their type nor on how they are parted into shards."""
 
-    def passing(self, blocks: Iterable[Array], offsets: Array) -> Iterator[Array]:
-        """One side's ids as `Encoder.ids` gives them, unchanged."""
-        ids = hashlib.sha256()
-        for block in blocks:
-            ids.update(block.data)
-            yield block
-        self._sides.append(digest_of([ids.hexdigest(), _hash(offsets, np.int64)]))
+    value: int = 0
+    length: int = 0
 
-    def of_each_share(self, shares: Array, batch_sizes: Array | None) -> list[str]:
-        arrangement = [_hash(shares, np.uint8)] + ([] if batch_sizes is None else [_hash(batch_sizes, np.int64)])
-        return [digest_of([self._sides, arrangement, share]) for share in range(len(SHARES))]
+    def then(self, other: "Checksum") -> "Checksum":
+        value = self.value + other.value * pow(_FACTOR, self.length, _MODULUS)
+        return Checksum(value % _MODULUS, self.length + other.length)
+
+    def adding(self, values: Array) -> "Checksum":
+        flat = values.ravel().view(f"u{values.itemsize}") if values.dtype.kind == "f" else values
+        value, power, step = 0, 1, int(_POWERS[-1])
+        for start in range(0, len(flat), len(_POWERS)):
+            part = flat[start : start + len(_POWERS)].astype(np.uint64)
+            value, power = value + power * int(part @ _POWERS[: len(part)]), power * step % _MODULUS
+        return self.then(Checksum(value, len(flat)))
+
+
+def format1_fingerprint(
+    sides: Iterable[tuple[Corpus, str]], offsets: Array | None, shares: Array, batch_offsets: Array | None, share: int
+) -> str:
+    """It hashed each side whole, in the given type. `offsets` are those of the stretches of running text."""
+    digests = []
+    for corpus, dtype in sides:
+        ids, ends, passed = hashlib.sha256(), hashlib.sha256(np.zeros(1, np.int64).data), 0
+        for values, inner in corpus.framed_blocks() if offsets is None else corpus.flat_blocks():
+            ids.update(np.ascontiguousarray(values, dtype).data)
+            ends.update((passed + inner[1:]).data)
+            passed += len(values)
+        digests.append(digest_of([ids.hexdigest(), ends.hexdigest() if offsets is None else _hash(offsets, np.int64)]))
+    batches = [] if batch_offsets is None else [_hash(np.diff(batch_offsets), np.int64)]
+    return digest_of([digests, [_hash(shares, np.uint8), *batches], share])
 
 
 def _hash(values: Array, dtype: type) -> str:

@@ -1,58 +1,118 @@
-"""Ready-made ids or vectors. A single .npy or .bin file of running text stays where it is."""
+"""The job that describes ready-made ids as a shard. It copies only those that can't be served where they lie."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
-from ..basics.arrays import Array, narrowest
-from ..basics.errors import MAX_VOCAB
-from ..formats.ids import outside_vocabulary, read_blocks
-from ..tokenizing.base import IdTokenizer, Tokenizer
-from .division import Division, keys_of_arrays
-from .draft import Block, Draft, Side
-from .encoder import Encoder
-from .recipe import Recipe
+import numpy as np
+
+from ..basics.arrays import Array, narrowest, offsets_of
+from ..basics.entries import EntryWriter
+from ..basics.errors import MAX_VOCAB, DataError
+from ..formats.ids import outside_vocabulary
+from ..formats.source import IdBlock, IdSource, IdSpace, not_pairs
+from .jobs import Job
+from .keys import KeysOfIds
+from .shards import SideWriter
 
 
-class IdEncoder(Encoder):
-    reads = "ids"
+@dataclass(frozen=True)
+class IdJob(Job):
+    sources: Sequence[IdSource]
+    """One source, or the two files of a format that must be read together."""
+    sides: int
+    """How many sides it has, or 0 for a single source that isn't read as pairs."""
+    spaces: Sequence[IdSpace]
+    """Each side's vocabulary, if there is one."""
+    counted: Sequence[dict[str, list[int]]]
+    has_records: bool
+    copies: bool
+    has_keys: bool
+    """Whether its records are hashed, for a random split."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        super().__init__(recipe)
-        self._first, *others = recipe.every_source
-        self._mapped = None if others or recipe.layout.has_records else self._first.mapped()
-        self.is_in_place = self._mapped is not None
-        self._id_count = 0
+    def recipe(self) -> object:
+        options = [self.sides, self.spaces, self.counted, self.has_records, self.copies, self.has_keys]
+        return ["ids", [source.key for source in self.sources], asdict(self.sources[0].reading), options]
 
-    def blocks(self) -> Iterator[Block]:
-        recipe = self.recipe
-        spaces = [tokenizer.id_space for tokenizer in recipe.tokenizers]
-        for name, sides in recipe.layout.id_blocks(recipe.sources, spaces, recipe.sides):
-            codes = [self._checked(number, side.values, name) for number, side in enumerate(sides)]
-            lengths = [side.lengths for side in sides if side.lengths is not None]
-            keys = keys_of_arrays(sides[0].values, lengths[0]) if lengths and not recipe.split.is_trivial else None
-            yield Block(codes, lengths, keys, batch_sizes=sides[0].batch_sizes)
+    def build(self, writer: EntryWriter) -> dict[str, Any]:
+        sides = [SideWriter(writer, side, each, copies=self.copies) for side, each in enumerate(self.counted)]
+        keys, highest, prefix, all_end_in_eos = None, 0, None, True
+        writer.append("keys", b"")
+        for blocks in self._blocks():
+            for side, block in enumerate(blocks):
+                ends = offsets_of(block.lengths)[1:] if block.lengths is not None else block.ends
+                highest = max(highest, self._highest(block.values, side))
+                sides[side].append(self._as_stored(block.values, side), np.zeros(0, int) if ends is None else ends)
+                if side or ends is None or not self.has_records:
+                    continue
+                prefix = self._prefix if block.lengths is None else ()
+                if self.has_keys:
+                    keys = keys or KeysOfIds(prefix)
+                    is_own_type = block.values.dtype.kind == "f" or self.sources[0].reading.record == "file"
+                    writer.append(
+                        "keys", keys.ending_in(block.values if is_own_type else block.values.astype("i8"), ends)
+                    )
+                if self.sources[0].has_index and self.spaces:
+                    all_end_in_eos &= bool((block.values[ends[ends > 0] - 1] == self.spaces[0].eos).all())
+            if blocks[0].batch_sizes is not None:
+                writer.append("batch_sizes", blocks[0].batch_sizes)
+        return {
+            "holds": "ids" if self.copies else "index of ids",
+            "sides": dict(enumerate(side.facts() for side in sides)),
+            "highest": highest,
+            "prefix": prefix,
+            "all_end_in_eos": all_end_in_eos,
+        }
 
-    def fit(self, draft: Draft, divisions: list[Division]) -> list[Tokenizer]:
-        tokenizer = IdTokenizer(size=self._first.reading.num_ids or self._id_count)
-        needs_pad = "pad" in self.recipe.special_tokens and self._id_count
-        return [tokenizer.with_special_tokens("pad") if needs_pad else tokenizer]
+    @property
+    def _prefix(self) -> tuple[int, ...]:
+        """For a stream that is cut into records."""
+        is_whole = self.sources[0].reading.record == "file"
+        return () if is_whole or not self.spaces or self.spaces[0].bos is None else (self.spaces[0].bos,)
 
-    def ids(self, number: int, side: Side, tokenizer: Tokenizer) -> Iterator[Array]:
-        if self._mapped is not None:
-            return read_blocks(self._mapped)
-        dtype = narrowest(tokenizer.vocab_size)
-        return (block if block.dtype.kind == "f" else block.astype(dtype) for block in side)
+    def _blocks(self) -> Iterator[list[IdBlock]]:
+        source, *target = self.sources
+        if self.sides:
+            for blocks in source.pair_blocks(target[0] if target else None, self.spaces):
+                if len(blocks) < self.sides:
+                    raise not_pairs(source)
+                yield blocks[: self.sides]
+            return
+        stream = source.blocks(self.spaces[0] if self.spaces else None)
+        for block in self._with_ends(stream) if self.has_records else stream:
+            if block.values.dtype.kind == "f" and not self.has_records:
+                raise DataError(f"{source.name} holds floats. Pass integer ids, or give vectors to PackedDataModule.")
+            yield [block if self.has_records else IdBlock(block.values)]
 
-    def frame_size(self, number: int, tokenizer: Tokenizer) -> int:
-        as_given = self._first.is_taken_as_given or self._first.reading.record == "file"
-        return 2 if self.recipe.layout.has_records and not as_given and tokenizer.eos_id is not None else 0
+    def _with_ends(self, blocks: Iterable[IdBlock]) -> Iterator[IdBlock]:
+        """A stream without an index is cut after each EOS, or kept whole."""
+        source, eos = self.sources[0], self.spaces[0].eos if self.spaces else None
+        is_whole, unfinished = source.reading.record == "file", None
+        for block in blocks:
+            if block.lengths is not None or (block.ends is not None and not is_whole):
+                yield block
+                continue
+            if eos is None and not is_whole:
+                raise DataError(
+                    f"{source.name} is one stream of ids, with no EOS to cut it at. Pass its `vocab`, or "
+                    'record="file", or use StreamDataModule.'
+                )
+            ends = np.zeros(0, np.int64) if is_whole else np.flatnonzero(block.values == eos) + 1
+            yield IdBlock(block.values, ends=ends)
+            unfinished = None if len(ends) and ends[-1] == len(block.values) else block.values[:0]
+        if unfinished is not None:
+            yield IdBlock(unfinished, ends=np.zeros(1, np.int64))
 
-    def _checked(self, number: int, values: Array, name: str) -> Array:
+    def _size(self, side: int) -> int:
+        return self.spaces[side].size if self.spaces else self.sources[0].reading.num_ids or MAX_VOCAB
+
+    def _highest(self, values: Array, side: int) -> int:
         if values.dtype.kind == "f":
-            return values
-        tokenizers = self.recipe.tokenizers
-        size = tokenizers[number].vocab_size if tokenizers else self._first.reading.num_ids or MAX_VOCAB
+            return 0
         lowest, highest = int(values.min(initial=0)), int(values.max(initial=0))
-        if lowest < 0 or highest >= size:
-            raise outside_vocabulary(name, lowest if lowest < 0 else highest, size)
-        self._id_count = max(self._id_count, highest + 1)
-        return values.astype(narrowest(self._id_count), copy=False)
+        if lowest < 0 or highest >= self._size(side):
+            raise outside_vocabulary(self.sources[0].name, lowest if lowest < 0 else highest, self._size(side))
+        return highest
+
+    def _as_stored(self, values: Array, side: int) -> Array:
+        return values.astype(narrowest(self._size(side))) if self.copies and values.dtype.kind != "f" else values

@@ -1,15 +1,18 @@
-"""Everything that decides a corpus's content. Its hash names the cache entry."""
+"""Everything that decides a corpus's content, and where it is made."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from ..basics.cache import digest_of
+from ..basics.cache import Cache
 from ..basics.errors import DataError
-from ..formats.source import IdSource, names_of
+from ..basics.workers import Workers
+from ..formats.source import IdSource, names_of, origins_of
 from ..tokenizing.base import Tokenizer
 from ..tokenizing.options import Choice
 from .division import Split
 from .layouts import Layout
+
+_SMALLEST_REPEAT = 0.01
 
 
 @dataclass(frozen=True)
@@ -18,13 +21,12 @@ class Recipe:
     sources: list[list[Any]]
     """One list, or for pairs that aren't in one table, a list for each side."""
     sides: int
-    special_tokens: tuple[str, ...]
-    """Those that the DataModule needs."""
     choices: list[Choice]
     """For each side of the layout, its tokenizer or the way to fit it."""
-    shared_vocab: bool = False
-    split: Split = field(default_factory=Split)
-    keep_references: bool = False
+    shared_vocab: bool
+    split: Split
+    cache: Cache
+    workers: Workers
 
     @property
     def tokenizers(self) -> list[Tokenizer]:
@@ -40,6 +42,10 @@ class Recipe:
     def name(self) -> str:
         return " with ".join(map(names_of, self.sources))
 
+    def describing(self, holds: str) -> dict[str, Any]:
+        """The facts by which `seqfeed cache` lists an entry about the whole corpus."""
+        return {"holds": holds, "sources": origins_of(self.every_source)}
+
     @property
     def holds_ids(self) -> bool:
         ids = [source for source in self.every_source if isinstance(source, IdSource)]
@@ -48,13 +54,19 @@ class Recipe:
             raise DataError(f"{ids[0].name} holds ids, but {texts[0].name} holds text. Pass files of one kind.")
         return bool(ids)
 
-    def key(self) -> object:
-        """Content and options, but no paths."""
-        return [
-            [[source.key for source in side] for side in self.sources],
-            [digest_of(each.state_dict()) if isinstance(each, Tokenizer) else repr(each) for each in self.choices],
-            self.shared_vocab,
-            [self.layout.name, self.sides, self.special_tokens, self.keep_references],
-            asdict(self.every_source[0].reading),
-            asdict(self.split),
-        ]
+    def check_no_text_twice(self, parts: list[list[Any]]) -> None:
+        """Records stay with their copies, but one copy of running text would be scored while another is trained on."""
+        if self.layout.has_records or self.split.is_trivial:
+            return
+        # A folder of many files has some alike, such as licences, and those are part of its text.
+        least = _SMALLEST_REPEAT * sum(source.size for source in self.every_source)
+        seen: dict[object, Any] = {}
+        for source, own in zip(self.every_source, parts, strict=True):
+            identity = (
+                tuple(part.digest for part in own) if source.size >= least else getattr(source, "path", id(source))
+            )
+            if source.size and seen.setdefault(identity, source) is not source:
+                raise DataError(
+                    f"The text of {source.name} is in `train` twice, so what `split` holds out would be trained on. "
+                    "Repeating a file is no way to give files weights: list it once, or give `val` files of its own."
+                )

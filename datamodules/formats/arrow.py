@@ -13,10 +13,6 @@ class ArrowTable(Table):
     @abstractmethod
     def arrow_tables(self) -> Iterator[Any]: ...
 
-    def rows(self, count: int) -> Iterator[Sequence[Any]]:
-        for table, chosen in self._tables(count):
-            yield from _rows(table, chosen)
-
     def columns(self, count: int) -> Iterator[Columns]:
         first = 1
         for table, chosen in self._tables(count):

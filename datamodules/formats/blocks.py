@@ -72,7 +72,7 @@ class TextBlock:
 
     @property
     def sizes(self) -> Array:
-        return np.diff(self.offsets)
+        return np.asarray(self.offsets[1:] - self.offsets[:-1])
 
     def text(self, number: int) -> str:
         return str(self.data[self.offsets[number] : self.offsets[number + 1]].data, "utf-8")

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..basics.arrays import run_offsets
-from ..basics.cache import Cache, EntryWriter
+from ..basics.cache import Cache
+from ..basics.entries import EntryWriter
 from .memory import Texts
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")

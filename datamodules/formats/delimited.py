@@ -1,20 +1,31 @@
 """TSV and CSV: finds the header and the width of the table, and refuses what could be misread."""
 
 import csv
+import re
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from operator import itemgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from ..basics.errors import MAX_RECORD_CHARS, DataError
-from .files import File
-from .tables import Table, preview
-from .text import line_blocks
+from .arrow import plain_columns
+from .cutting import spans_of
+from .files import File, Span
+from .source import Cutter
+from .tables import Columns, Table, preview
+from .text import line_blocks, line_count, whole_lines
 
 _SAMPLE_LINES = 30
 _SEPARATORS = "\t;|,"
 Row = tuple[int, list[str]]
+
+
+class _Shape(NamedTuple):
+    first: list[str]
+    """The first row, which the others must be as wide as."""
+    chosen: list[int]
+    first_line: int
+    """Where the rows of data begin."""
 
 
 class DelimitedFile(File, Table):
@@ -26,24 +37,71 @@ class DelimitedFile(File, Table):
         return self.reading.delimiter or self.usual_delimiter
 
     @abstractmethod
-    def _numbered_rows(self, lines: Iterable[str]) -> Iterator[Row]:
+    def _numbered_rows(self, lines: Iterable[str], first: int) -> Iterator[Row]:
         """The rows that aren't empty, each with the number of its first line."""
 
-    def rows(self, count: int) -> Iterable[Sequence[Any]]:
-        blocks = line_blocks(self, aligned=not self.has_quoting)
-        lines = islice(chain.from_iterable(blocks), self.reading.skip_rows, None)
+    def context(self, count: int) -> object:
+        return None if self.starts_file else self._shape(count)
+
+    def columns(self, count: int) -> Iterator[Columns]:
+        """Arrow parses each block of lines, unless something in it needs a look at each row."""
+        if not (shape := self._shape(count)):
+            return
+        line, held = shape.first_line if self.starts_file else 1, b""
+        blocks = _from_line(line, whole_lines(self, aligned=not self.has_quoting))
+        for block in blocks:
+            data, held = self._whole_rows(held + block)
+            if not data:  # it isn't sure where a row ends, so the rest is read row by row
+                yield from self._row_by_row(chain([held], blocks), line, shape)
+                return
+            plain = self._parsed_by_arrow(data, shape)
+            yield from [plain] if plain else self._row_by_row([data], line, shape)
+            line += line_count(data)
+        yield from self._row_by_row([held], line, shape)
+
+    def _whole_rows(self, data: bytes) -> tuple[bytes, bytes]:
+        """Lines that are sure to be whole rows, and the others."""
+        return data, b""
+
+    def _parsed_by_arrow(self, data: bytes, shape: _Shape) -> Columns | None:
+        import pyarrow as pa
+        import pyarrow.csv
+
+        names = list(map(str, range(len(shape.first))))
+        chosen = [names[column] for column in shape.chosen]
+        if data.startswith(b"\xef\xbb\xbf") or b"\r" in data or not self.delimiter.isascii():  # it would drop those
+            return None
+        quote = self.has_quoting and '"'
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=self.delimiter, quote_char=quote, newlines_in_values=bool(quote)),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), include_columns=[*{*chosen}]
+                ),
+            )
+        except pa.ArrowException:
+            return None
+        return plain_columns([table.column(name) for name in chosen])
+
+    def _row_by_row(self, blocks: Iterable[bytes], line: int, shape: _Shape) -> Iterator[Columns]:
+        lines = chain.from_iterable(data.decode().split("\n")[:-1] for data in blocks)
+        rows = _of_one_width(self, self._numbered_rows(lines, line), shape.first)
+        return self.columns_of(([cells[column] for column in shape.chosen] for cells in rows), len(shape.chosen), line)
+
+    def _shape(self, count: int) -> _Shape | None:
+        whole, skipped = self.whole, self.reading.skip_rows
+        lines = islice(chain.from_iterable(line_blocks(whole, aligned=not self.has_quoting)), skipped, None)
         opening = list(islice(lines, _SAMPLE_LINES))
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
         if self.reading.delimiter is None:
             _refuse_other_separator(self, opening)
-        numbered = self._numbered_rows(chain(opening, lines))
-        if not (sample := list(islice(numbered, _SAMPLE_LINES))):
-            return ()
-        first, has_header = sample[0][1], self._has_header(sample)
-        rows = _of_one_width(self, chain(sample[1:] if has_header else sample, numbered), first)
+        if not (sample := list(islice(whole._numbered_rows(chain(opening, lines), skipped + 1), _SAMPLE_LINES))):
+            return None
+        (line, first), has_header = sample[0], self._has_header(sample)
         chosen = self.choose(count, [cell.strip() for cell in first] if has_header else None, len(first))
-        if chosen == list(range(len(first))):
-            return rows
-        return map(itemgetter(*chosen) if count > 1 else itemgetter(slice(chosen[0], chosen[0] + 1)), rows)
+        return _Shape(first, chosen, line + has_header * (1 + sum(cell.count("\n") for cell in first)))
 
     def _has_header(self, sample: list[Row]) -> bool:
         named = [column for column in self.reading.columns if isinstance(column, str)]
@@ -62,9 +120,12 @@ class TsvFile(DelimitedFile):
 
     usual_delimiter, has_quoting = "\t", False
 
-    def _numbered_rows(self, lines: Iterable[str]) -> Iterator[Row]:
+    def _spans(self, cutter: Cutter | None) -> list[Span]:
+        return spans_of(self, None)
+
+    def _numbered_rows(self, lines: Iterable[str], first: int) -> Iterator[Row]:
         delimiter = self.delimiter
-        for number, line in enumerate(lines, self.reading.skip_rows + 1):
+        for number, line in enumerate(lines, first):
             if (line if delimiter == "\t" else line.replace(delimiter, "")).strip():
                 yield number, line.split(delimiter)
 
@@ -72,10 +133,23 @@ class TsvFile(DelimitedFile):
 class CsvFile(DelimitedFile):
     usual_delimiter, has_quoting = ",", True
 
-    def _numbered_rows(self, lines: Iterable[str]) -> Iterator[Row]:
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
+    def _whole_rows(self, data: bytes) -> tuple[bytes, bytes]:
+        """Arrow lets stray quotation marks pass, so it gets only rows in which each is where it belongs."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        stop, quotes = len(data), data.count(b'"')
+        while quotes % 2:
+            start = data.rfind(b"\n", 0, stop - 1) + 1
+            stop, quotes = start, quotes - data.count(b'"', start, stop)
+        delimiter = re.escape(self.delimiter)
+        cells = f'\\A(?:(?:"(?:[^"]|"")*"|[^"{delimiter}\\n]*)[{delimiter}\\n])*\\z'
+        is_regular = b'"' not in data or pc.match_substring_regex(pa.scalar(data[:stop], pa.string()), cells).as_py()
+        return (data[:stop], data[stop:]) if is_regular else (b"", data)
+
+    def _numbered_rows(self, lines: Iterable[str], first: int) -> Iterator[Row]:
         reader = csv.reader((line + "\n" for line in lines), delimiter=self.delimiter, strict=True)
-        number = first = self.reading.skip_rows + 1
+        number = first
         try:
             for cells in reader:
                 if "".join(cells).strip():
@@ -86,6 +160,13 @@ class CsvFile(DelimitedFile):
                 f"{self.name}, line {number:,}, is not valid CSV: {error}. Check its quotation marks, and that "
                 f"`delimiter` ({self.delimiter!r}) is right. If they are text, save the table as .tsv."
             ) from None
+
+
+def _from_line(number: int, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    for data in blocks:
+        if rest := data.split(b"\n", number - 1)[-1] if number > 1 else data:
+            yield rest
+        number -= line_count(data) if number > 1 else 0
 
 
 def _filled(cells: list[str]) -> int:
@@ -99,9 +180,9 @@ def _of_one_width(file: DelimitedFile, rows: Iterable[Row], first: list[str]) ->
         if len(cells) != width:
             if len(cells) < needed or _filled(cells) > width:
                 raise DataError(
-                    f"{file.name}, line {number:,}, has {len(cells)} columns, but the first row has {width}: "
-                    f"{preview(first)}. Mend that line; or pass the right `delimiter` (now {file.delimiter!r}), "
-                    "or `skip_rows` if a title stands above the table."
+                    f"{file.name}, line {file.line(number):,}, has {len(cells)} columns, but the first row has "
+                    f"{width}: {preview(first)}. Mend that line; or pass the right `delimiter` (now "
+                    f"{file.delimiter!r}), or `skip_rows` if a title stands above the table."
                 )
             cells += [""] * (width - len(cells))
         yield cells

@@ -1,24 +1,23 @@
-"""Finds the files behind a path, glob, folder or address, and reads their bytes."""
+"""A file as a source: its bytes, and its parts."""
 
-import glob
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 import fsspec
-from fsspec.utils import infer_compression
 
-from ..basics.cache import Cache, EntryWriter, stamp_of
-from ..basics.errors import DataError, MissingFileError, printable, redact
+from ..basics.cache import Cache, is_settled, stamp_of
+from ..basics.entries import EntryWriter, hash_file
+from ..basics.errors import DataError
+from ..basics.progress import on_bytes_read
 from . import remote
-from .reading import Reading
-from .source import BLOCK_BYTES, Source
+from .source import BLOCK_BYTES, Cutter, Source
 
 Format = TypeVar("Format", bound="File")
-_ARCHIVES = ("zip", "tar", "tgz", "7z", "rar", "xlsx", "xls", "ods", "docx", "pdf")
-_DESKTOP_LITTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
+Span = tuple[int, int]
+# Smaller files are hashed faster than a note about them is read.
+_NOTED_SIZE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,12 @@ class File(Source):
     compression: str | None
     stamp: list[int] = field(repr=False)
     cache: Cache = field(repr=False)
+    span: Span | None = None
+    """For a part of the file, its bytes."""
 
     @property
     def key(self) -> list[object]:
-        return [*super().key, self.compression]
+        return [*super().key, self.compression, self.starts_file, self.ends_file]
 
     @property
     def origin(self) -> str:
@@ -42,20 +43,87 @@ class File(Source):
 
     @property
     def has_changed(self) -> bool:
-        return self.path.exists() and stamp_of(self.path) != self.stamp
+        try:
+            return stamp_of(self.path) != self.stamp
+        except FileNotFoundError:
+            return False
+
+    @property
+    def starts_file(self) -> bool:
+        return self.span is None or self.span[0] == 0
+
+    @property
+    def ends_file(self) -> bool:
+        return self.span is None or self.span[1] == self.stamp[0]
+
+    @property
+    def whole(self) -> Self:
+        return self._part(None, "")
 
     def read_as(self, format: type[Format], **changes: Any) -> Format:
         return format(**vars(self) | changes)
 
+    def parts(self, cutter: Cutter | None) -> list[Self]:
+        """They are noted, and found anew only when the file's stamp has changed."""
+        was_settled = is_settled(self.stamp)
+        try:
+            spans: list[Any] = self._spans(cutter) if self.size >= _NOTED_SIZE else []
+            found = [(span, hash_file(self.path, *span or ())) for span in spans or [None]]
+        except OSError as error:
+            raise unreadable(self.name, error) from error
+        if was_settled and self.size >= _NOTED_SIZE:
+            self.cache.note(self._subject(cutter), self.stamp, found)
+        return [self._part(span, digest) for span, digest in found]
+
+    def known_parts(self, cutter: Cutter | None) -> list[Self] | None:
+        if self.size < _NOTED_SIZE:
+            return self.parts(cutter)
+        found = self.cache.noted(self._subject(cutter), self.stamp)
+        return found and [self._part(span and tuple(span), digest) for span, digest in found]
+
+    def line(self, number: int) -> int:
+        if self.span is None:
+            return number
+        return number + sum(block.count(b"\n") for block in self._part((0, self.span[0]), "").byte_blocks())
+
+    def _spans(self, cutter: Cutter | None) -> list[Span]:
+        """Its parts' bytes, if it can be cut."""
+        return []
+
+    def _subject(self, cutter: Cutter | None) -> object:
+        return [str(self.path), type(self).__name__, repr(self.reading), cutter and cutter.key]
+
+    def _part(self, span: Any, digest: str) -> Self:
+        return self.read_as(type(self), span=span, digest=digest, size=span[1] - span[0] if span else self.stamp[0])
+
     def byte_blocks(self) -> Iterator[bytes]:
         """The content, decompressed."""
+        report = on_bytes_read.get()
         try:
-            with self.path.open("rb") as raw, fsspec.compression.compr[self.compression](raw, mode="rb") as file:
-                while block := file.read(BLOCK_BYTES):
-                    yield block
+            raw = open(self.path, "rb", buffering=0)  # noqa: SIM115
+        except OSError as error:
+            raise unreadable(self.name, error) from error
+        with raw:
+            done = raw.seek(self.span[0]) if self.span else 0
+            for block in self._decompressed(raw) if self.compression else self._plain(raw):
+                report((place := raw.tell()) - done)
+                done = place
+                yield block
+
+    def _plain(self, raw: Any) -> Iterator[bytes]:
+        left = self.size
+        while left and (block := raw.read(min(BLOCK_BYTES, left))):
+            left -= len(block)
+            yield block
+
+    def _decompressed(self, raw: Any) -> Iterator[bytes]:
+        try:
+            file = fsspec.compression.compr[self.compression](raw, mode="rb")
+            while block := file.read(BLOCK_BYTES):
+                yield block
         except Exception as error:  # each decompressor has exceptions of its own
             raise DataError(
-                f"{self.name} can't be read as {self.compression or 'a file'}: {error}. "
+                f"{self.name} can't be read as {self.compression}: {error}. "
                 "It may be cut short or misnamed; get a whole copy."
             ) from error
 
@@ -70,44 +138,10 @@ class File(Source):
                 writer.append("file", block)
             return {"holds": "decompressed copy", "sources": [self.origin]}
 
-        return self.cache.entry(["decompressed", self.digest], decompress).folder / "file"
+        plain = File(**{name: getattr(self, name) for name in File.__dataclass_fields__}).whole
+        (whole,) = plain.known_parts(None) or plain.parts(None)
+        return self.cache.entry(["decompressed", whole.digest], decompress).folder / "file"
 
 
-def files_at(location: str, reading: Reading, cache: Cache) -> list[File]:
-    if remote.is_address(location):
-        found = [(redact(address), remote.download(address, cache)) for address in remote.expand(location)]
-    else:
-        found = [(str(path), path) for path in _local_paths(location.removeprefix("file://"))]
-    return [_describe(printable(name), path.absolute(), reading, cache) for name, path in found]
-
-
-def _local_paths(location: str) -> list[Path]:
-    expanded = os.path.expanduser(location)
-    matches = [expanded] if os.path.exists(expanded) else sorted(glob.glob(expanded, recursive=True))
-    paths: dict[Path, None] = {}
-    for match in map(Path, matches):
-        inside = (path for path in sorted(match.rglob("*")) if path.is_file() and _is_content(path.relative_to(match)))
-        paths |= dict.fromkeys(inside if match.is_dir() else [match])
-    if not paths:
-        problem = "holds no files" if matches else "matches no file" if glob.has_magic(location) else "doesn't exist"
-        raise MissingFileError(f"{printable(location)} {problem} (looking from {Path.cwd()}). Check the path.")
-    return list(paths)
-
-
-def _is_content(path: PurePath) -> bool:
-    return not any(part.startswith(".") or part.lower() in _DESKTOP_LITTER for part in path.parts)
-
-
-def _describe(name: str, path: Path, reading: Reading, cache: Cache) -> File:
-    compression = infer_compression(name.lower())
-    suffixes = ["", "", *PurePath(name.lower()).name.split(".")[1:]]
-    suffix = suffixes[-2 if compression else -1]
-    if suffix in _ARCHIVES or suffixes[-1] in _ARCHIVES:
-        raise DataError(f"{name} is an archive or a document, not text. Unpack it, or export it as text or CSV.")
-    if not path.is_file():
-        raise DataError(f"{name} is no regular file, so it can't be read twice. Save its content to a file first.")
-    try:
-        stamp = stamp_of(path)
-        return File(name, cache.digest(path), stamp[0], reading, path, suffix, compression, stamp, cache)
-    except OSError as error:
-        raise DataError(f"{name} can't be read: {error.strerror}. Check its permissions.") from error
+def unreadable(name: str, error: OSError) -> DataError:
+    return DataError(f"{name} can't be read: {error.strerror}. Check its permissions, and that every worker sees it.")

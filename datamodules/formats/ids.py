@@ -1,25 +1,40 @@
-"""Flat files of ready-made ids: .npy and .bin."""
+"""Flat files of ready-made ids: .npy, and .bin with or without the header of llm.c."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from ..basics.arrays import Array
+from ..basics.cache import digest_of, is_settled
 from ..basics.errors import DataError
+from ..basics.progress import on_bytes_read
 from .files import File
-from .source import BLOCK_IDS, IdBlock, IdSource, IdSpace
+from .source import BLOCK_IDS, Cutter, IdBlock, IdSource, IdSpace
+
+_LLM_C_TYPES = {20240520: "<u2", 20240801: "<u4"}
+_LLM_C_HEADER_BYTES = 1024
 
 
 class FlatIdFile(File, IdSource):
     @abstractmethod
     def _map(self, path: Path) -> np.memmap: ...
 
-    def blocks(self, space: IdSpace | None) -> Iterator[IdBlock]:
-        return map(IdBlock, read_blocks(self.mapped()))
+    def known_parts(self, cutter: Cutter | None) -> list[Self] | None:
+        """Hashing it would read it twice, so it is known by its stamp."""
+        if not is_settled(self.stamp):
+            return super().known_parts(cutter)
+        return [self._part(None, digest_of([str(self.path), self.stamp]))]
 
-    def mapped(self) -> np.memmap:
+    def blocks(self, space: IdSpace | None) -> Iterator[IdBlock]:
+        return map(IdBlock, read_blocks(self.flat()))
+
+    def mapped(self) -> np.memmap | None:
+        return self.flat()
+
+    def flat(self) -> np.memmap:
         path = self.seekable_path()
         if not path.stat().st_size:
             raise DataError(f"{self.name} is empty. Pass a file with ids in it.")
@@ -45,15 +60,30 @@ class NpyFile(FlatIdFile):
 
 class BinFile(FlatIdFile):
     def _map(self, path: Path) -> np.memmap:
+        header = np.fromfile(path, "<i4", 3).tolist()
+        if len(header) == 3 and header[0] in _LLM_C_TYPES:
+            dtype = checked_type(self, np.dtype(_LLM_C_TYPES[header[0]]))
+            if (size := path.stat().st_size) != (needed := _LLM_C_HEADER_BYTES + header[2] * dtype.itemsize):
+                raise DataError(
+                    f"{self.name} has {size:,} bytes, but its llm.c header says {needed:,}. Get a whole copy."
+                )
+            return np.memmap(path, dtype, "r", _LLM_C_HEADER_BYTES)
         if self.reading.dtype is None:
             raise DataError(f'{self.name} doesn\'t say what type its ids have. Pass `dtype`; nanoGPT writes "uint16".')
         return np.memmap(path, np.dtype(self.reading.dtype), mode="r")
+
+
+def checked_type(file: File, stated: np.dtype[Any]) -> np.dtype[Any]:
+    if file.reading.dtype is not None and np.dtype(file.reading.dtype) != stated:
+        raise DataError(f"{file.name} says that its ids are {stated}, which isn't `dtype`. Leave `dtype` out.")
+    return stated
 
 
 def read_blocks(ids: np.memmap) -> Iterator[Array]:
     """A mapped file's content, read rather than paged in, so that it never counts as this process's memory."""
     for start in range(0, len(ids), BLOCK_IDS):
         count = min(BLOCK_IDS, len(ids) - start)
+        on_bytes_read.get()(count * ids.itemsize)
         yield np.fromfile(str(ids.filename), ids.dtype, count, offset=ids.offset + start * ids.itemsize)
 
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..basics.cache import Cache
-from .files import File, files_at
+from .files import File
+from .finding import files_at
 from .reading import Reading, unescaped
 from .text import line_blocks, text_blocks
 

@@ -3,12 +3,15 @@
 import json
 from collections.abc import Iterator
 from functools import partial
+from io import BytesIO
 from typing import Any
 
 from ..basics.errors import DataError
 from ..basics.threads import map_ahead
 from .arrow import plain_columns
-from .files import File
+from .cutting import spans_of
+from .files import File, Span
+from .source import Cutter
 from .tables import Columns, Table, is_empty, preview
 from .text import line_count, whole_lines
 
@@ -17,18 +20,21 @@ Lines = tuple[int, bytes]
 
 
 class JsonLinesFile(File, Table):
-    def rows(self, count: int) -> Iterator[list[Any]]:
-        keys = self._keys(count)
-        return (row for lines in self._lines() for row in self._rows_in(lines, keys))
-
     def columns(self, count: int) -> Iterator[Columns]:
         keys = self._keys(count)
         for lines, plain in map_ahead(partial(_parsed_by_arrow, keys), self._lines()):
             yield from [plain] if plain else self.columns_of(self._rows_in(lines, keys), count, lines[0])
 
+    def context(self, count: int) -> object:
+        return None if self.starts_file else self._keys(count)
+
+    def _spans(self, cutter: Cutter | None) -> list[Span]:
+        return spans_of(self, None)
+
     def _keys(self, count: int) -> list[str]:
         """The first record that isn't empty has the columns to choose from."""
-        names = list(next((fields for lines in self._lines() for _, fields in self._records_in(lines)), ()))
+        whole = self.whole
+        names = list(next((fields for lines in whole._lines() for _, fields in whole._records_in(lines)), ()))
         return [names[column] for column in self.choose(count, names, len(names))] if names else []
 
     def _lines(self) -> Iterator[Lines]:
@@ -39,14 +45,15 @@ class JsonLinesFile(File, Table):
             first += line_count(data)
 
     def _records_in(self, lines: Lines) -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, line in enumerate(lines[1].decode().split("\n"), lines[0]):
+        for number, line in enumerate(map(bytes.decode, BytesIO(lines[1])), lines[0]):
             if not line.strip():
                 continue
             try:
                 fields = _flattened(json.loads(line))
             except (ValueError, RecursionError) as error:
                 raise DataError(
-                    f"{self.name}, line {number:,}, is not JSON Lines ({error}). Write one object on each line."
+                    f"{self.name}, line {self.line(number):,}, is not JSON Lines ({error}). "
+                    "Write one object on each line."
                 ) from None
             if not is_empty(fields.values()):
                 yield number, fields
@@ -55,7 +62,8 @@ class JsonLinesFile(File, Table):
         for number, fields in self._records_in(lines):
             if missing := [key for key in keys if key not in fields]:
                 raise DataError(
-                    f"{self.name}, line {number:,}, has no {missing[0]!r}, only {preview(fields)}. Mend that line."
+                    f"{self.name}, line {self.line(number):,}, has no {missing[0]!r}, only {preview(fields)}. "
+                    "Mend that line."
                 )
             yield [fields[key] for key in keys]
 

@@ -112,7 +112,7 @@ def _checked_file(name: str, file: str, sha256: str, cache: Cache) -> Path:
                 f"{PREFIX}{name} couldn't be downloaded. Put {files} from {HOST}/{STANDARD[name].location}/ "
                 f"into {folder} and run again. The cause: {error}"
             ) from None
-    if cache.digest(path) != sha256:
+    if hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
         raise DataError(f"{path} isn't the published file: its SHA-256 differs. Delete it, or get it from {address}.")
     return path
 

@@ -8,8 +8,10 @@ from typing import Any
 from ..basics.cache import Cache
 from ..basics.errors import redact
 from .delimited import CsvFile, TsvFile
-from .files import File, files_at
+from .files import File
+from .finding import files_at
 from .ids import BinFile, NpyFile
+from .indexed import with_indexes
 from .jsonl import JsonLinesFile
 from .lua.data import Torch7File
 from .lua.hdf5 import Hdf5File
@@ -49,10 +51,15 @@ def sources_of(given: Any, reading: Reading, cache: Cache) -> list[Source]:
     """Every source that `given` stands for."""
     if isinstance(given, str | os.PathLike):
         files = files_at(os.fspath(given), reading, cache)
-        return [file.read_as(FORMATS.get(file.extension, TextFile)) for file in files]
+        return list(with_indexes([file.read_as(FORMATS.get(file.extension, TextFile)) for file in files], _beside))
     if isinstance(given, list | tuple) and _holds_paths(given):
         return [source for item in given for source in sources_of(item, reading, cache)]
     return [in_memory(given, reading)]
+
+
+def _beside(file: File, extension: str) -> File | None:
+    path = file.path.with_suffix(extension)
+    return files_at(str(path), file.reading, file.cache)[0] if path.is_file() else None
 
 
 def as_logged(given: Any) -> Any:

@@ -11,7 +11,8 @@ from urllib.parse import unquote
 
 import fsspec
 
-from ..basics.cache import Cache, EntryWriter, hash_file
+from ..basics.cache import Cache
+from ..basics.entries import EntryWriter, hash_file
 from ..basics.errors import DataError, MissingFileError, redact
 
 _BLOCK_BYTES = 1 << 22
@@ -26,8 +27,8 @@ def expand(address: str) -> list[str]:
     """The address of each file in a remote folder or glob, or else the address itself."""
     if re.match("https?://", address):
         return [address]
-    with _reported(address):
-        system, path = _locate(address)
+    with reported(address):
+        system, path = locate(address)
         if glob.has_magic(path):
             paths = [match for match, info in system.glob(path, detail=True).items() if info["type"] == "file"]
         elif system.isdir(path):
@@ -43,8 +44,8 @@ def expand(address: str) -> list[str]:
 def download(address: str, cache: Cache) -> Path:
     """A local copy. It is reused without a transfer only when the server vouches for it with an ETag."""
     name = redact(address)
-    with _reported(address):
-        system, path = _locate(address)
+    with reported(address):
+        system, path = locate(address)
         info = system.info(path)
 
     def keep(blocks: Iterator[bytes], writer: EntryWriter) -> dict[str, Any]:
@@ -57,7 +58,7 @@ def download(address: str, cache: Cache) -> Path:
         # The key is a hash, so the address can count in full: a query may choose the content.
         recipe = ["download", address, info["ETag"], info.get("size")]
         return cache.entry(recipe, lambda writer: keep(transfer(address, info), writer)).folder / "file"
-    with _reported(address):
+    with reported(address):
         cache.root.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=cache.root) as copy:
             copy.writelines(transfer(address, info))
@@ -70,8 +71,8 @@ def download(address: str, cache: Cache) -> Path:
 def transfer(address: str, info: dict[str, Any] | None = None) -> Iterator[bytes]:
     """The bytes at an address. Fewer than `info` promised is an error."""
     received = 0
-    with _reported(address):
-        system, path = _locate(address)
+    with reported(address):
+        system, path = locate(address)
         streamed = {"block_size": 0} if address.startswith("http") else {}  # many servers refuse ranges
         with system.open(path, "rb", **streamed) as file:
             while block := file.read(_BLOCK_BYTES):
@@ -81,7 +82,7 @@ def transfer(address: str, info: dict[str, Any] | None = None) -> Iterator[bytes
             raise OSError(f"{received:,} of {size:,} bytes arrived")
 
 
-def _locate(address: str) -> tuple[Any, str]:
+def locate(address: str) -> tuple[Any, str]:
     options: dict[str, Any] = {"skip_instance_cache": True}  # a cached listing could be stale
     if keys := _S3_KEYS.fullmatch(address):
         address = keys[1] + keys[4]
@@ -93,7 +94,7 @@ def _locate(address: str) -> tuple[Any, str]:
 
 
 @contextmanager
-def _reported(address: str) -> Iterator[None]:
+def reported(address: str, action: str = "downloaded") -> Iterator[None]:
     """Every backend has exceptions of its own, and they quote the address, so none is passed on or chained."""
     try:
         yield
@@ -105,6 +106,6 @@ def _reported(address: str) -> Iterator[None]:
             detail = "" if cause is error else f" ({redact(str(cause))})"
             raise MissingFileError(f"{redact(address)} wasn't found{detail}. Check the address.") from None
         raise DataError(
-            f"{redact(address)} couldn't be downloaded whole: {redact(str(error)) or type(error).__name__}. "
-            "Check the address and the connection, then try again."
+            f"{redact(address)} couldn't be {action} whole: {redact(str(error)) or type(error).__name__}. "
+            "Check the address, the connection and the permissions, then try again."
         ) from None

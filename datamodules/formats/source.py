@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -16,12 +16,23 @@ BLOCK_BYTES = 1 << 20
 BLOCK_IDS = 1 << 20
 
 
+class Cutter(Protocol):
+    """Finds where running text can be parted without changing its ids."""
+
+    @property
+    def key(self) -> object: ...
+
+    def last_cut(self, data: bytes) -> tuple[int, int] | None:
+        """Where the first part ends, and where the second begins."""
+
+
 @dataclass(frozen=True)
 class Source:
-    """One file or Python object, with the options that it is read by. `digest` is a hash of its content."""
+    """One file or Python object, or a part of a file, with the options that it is read by."""
 
     name: str
     digest: str
+    """A hash of its content. A file has one only as one of its `parts`."""
     size: int
     reading: Reading
 
@@ -39,6 +50,24 @@ class Source:
     def has_changed(self) -> bool:
         return False
 
+    def parts(self, cutter: Cutter | None) -> list[Self]:
+        """Sources that can be read apart, and together give this one. Without a `cutter` they hold whole records."""
+        return [self]
+
+    def known_parts(self, cutter: Cutter | None) -> list[Self] | None:
+        """The same, if they can be had without much reading."""
+        return self.parts(cutter)
+
+    def line(self, number: int) -> int:
+        """A line's number in the whole file, for a message."""
+        return number
+
+
+def origins_of(sources: Sequence[Source]) -> list[str]:
+    """The first two, and how many more there are."""
+    distinct = list({source.name: source for source in sources}.values())
+    return [source.origin for source in distinct[:2]] + [f"and {len(distinct) - 2:,} more"] * (len(distinct) > 2)
+
 
 def names_of(sources: Sequence[Source]) -> str:
     names = [source.name for source in sources]
@@ -50,10 +79,17 @@ class Stretch(NamedTuple):
 
     block: TextBlock
     is_open: bool
+    ends_documents: bool = True
+    """False at the end of a part of a file that goes on."""
 
 
 class TextSource(Source, ABC):
     """Its text has LF for every line end."""
+
+    @property
+    def records_are_documents(self) -> bool:
+        """Whether running text is made of its records, for a tokenizer that ends each document."""
+        return True
 
     @abstractmethod
     def records(self, *, aligned: bool = False) -> Iterator[list[str]]:
@@ -63,6 +99,11 @@ class TextSource(Source, ABC):
         """The same records. A format that can make these without a string for each does so here."""
         return map(TextBlock.of, self.records(aligned=aligned))
 
+    @classmethod
+    def blocks_of(cls, sources: Sequence[Self]) -> Iterator[TextBlock]:
+        """The records of several. A format whose files may be many and small joins them here."""
+        return (block for source in sources for block in source.blocks())
+
     def pairs(self) -> Iterator[list[TextBlock]]:
         """Blocks of [sources, targets]."""
         raise DataError(f"Pairs need two sides, but {self.name} has one. Pass a source/target mapping.")
@@ -70,11 +111,6 @@ class TextSource(Source, ABC):
     def running_text(self, *, documents: bool, end_last_line: bool) -> Iterator[Stretch]:
         """With `documents` each record is a text, and otherwise a line."""
         return (Stretch(block if documents else block.as_lines(), is_open=False) for block in self.blocks())
-
-    @property
-    def text_size(self) -> int | None:
-        """Its bytes of text, if they are known before reading."""
-        return None
 
 
 class IdSpace(NamedTuple):
@@ -92,11 +128,15 @@ class IdBlock:
     values: Array
     lengths: Array | None = None
     batch_sizes: Array | None = None
+    ends: Array | None = None
+    """In a stream whose file says where its records end, those of the places that lie in this block."""
 
 
 class IdSource(Source, ABC):
     is_taken_as_given: ClassVar[bool] = False
     """Whether its records stay as they are, rather than lie between BOS and EOS."""
+    has_index: ClassVar[bool] = False
+    """Whether it is a stream with known `ends`, and so can be one side of pairs by itself."""
 
     @abstractmethod
     def blocks(self, space: IdSpace | None) -> Iterator[IdBlock]: ...
@@ -112,6 +152,6 @@ class IdSource(Source, ABC):
 
 def not_pairs(source: Source) -> DataError:
     return DataError(
-        f"{source.name} can't be read as pairs. Pass text, an HDF5 file, or MIXER's two files as "
-        "{'source': ..., 'target': ...}."
+        f"{source.name} can't be read as pairs. Pass text, an HDF5 file or fairseq's data-bin; or the two files of "
+        "MIXER or fairseq as {'source': ..., 'target': ...}."
     )

@@ -1,6 +1,5 @@
 """What all tables share: choosing columns, and handing them on as blocks of text."""
 
-from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -14,9 +13,13 @@ Columns = list[TextBlock]
 
 
 class Table(TextSource):
-    @abstractmethod
+    def context(self, count: int) -> object:
+        """What a part of a file takes from the file's beginning, in reading `count` columns."""
+        return None
+
     def rows(self, count: int) -> Iterable[Sequence[Any]]:
         """The cells of the `count` columns that `choose` gives, without rows that are wholly empty."""
+        raise NotImplementedError
 
     def records(self, *, aligned: bool = False) -> Iterator[list[str]]:
         return (block.texts() for block in self.blocks())
@@ -28,7 +31,7 @@ class Table(TextSource):
         return self.columns(2)
 
     def columns(self, count: int) -> Iterator[Columns]:
-        """A format that can read whole columns at once does so here."""
+        """A format that can read whole columns at once does so here, and needs no `rows`."""
         return self.columns_of(self.rows(count), count)
 
     def columns_of(self, rows: Iterable[Sequence[Any]], count: int, first: int = 1) -> Iterator[Columns]:
@@ -74,7 +77,7 @@ def _blocks(source: Source, rows: Iterable[Sequence[Any]], count: int, first: in
             size += len(text) + 8
         if size > BLOCK_BYTES:
             if max(map(len, cells[-count:])) > MAX_RECORD_CHARS:
-                raise too_long(source.name, f"row {number:,}", "Break it into several rows.")
+                raise too_long(source.name, f"row {source.line(number):,}", "Break it into several rows.")
             yield [cells[column::count] for column in range(count)]
             cells, size = [], 0
     if cells:
@@ -84,4 +87,6 @@ def _blocks(source: Source, rows: Iterable[Sequence[Any]], count: int, first: in
 def _as_text(source: Source, cell: object, number: int) -> str:
     if cell is None or isinstance(cell, str | int | float):
         return "" if cell is None else str(cell)
-    raise DataError(f"{source.name}, row {number:,}, holds a {type(cell).__name__}, not text. Choose another column.")
+    raise DataError(
+        f"{source.name}, row {source.line(number):,}, holds a {type(cell).__name__}, not text. Choose another column."
+    )

@@ -3,18 +3,25 @@
 import codecs
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from typing import Self
 
 import numpy as np
 
 from ..basics.errors import MAX_RECORD_CHARS, DataError, too_long
+from ..basics.threads import grouped
 from .blocks import TextBlock
-from .files import File
-from .source import Source, Stretch, TextSource
+from .cutting import spans_of
+from .files import File, Span
+from .source import BLOCK_BYTES, Cutter, Source, Stretch, TextSource
 
 
 class TextFile(File, TextSource):
+    @property
+    def records_are_documents(self) -> bool:
+        return self.reading.record == "line"
+
     def records(self, *, aligned: bool = False) -> Iterator[list[str]]:
         if self.reading.record == "file":
             return iter([[whole_text(self)]])
@@ -25,20 +32,28 @@ class TextFile(File, TextSource):
             return super().blocks()
         return map(TextBlock.of_lines, whole_lines(self, aligned=aligned))
 
+    @classmethod
+    def blocks_of(cls, sources: Sequence[Self]) -> Iterator[TextBlock]:
+        if sources[0].reading.record == "file":
+            return super().blocks_of(sources)
+        lines = (data for source in sources for data in whole_lines(source))
+        return (TextBlock.of_lines(b"".join(group)) for group in grouped(lines, len, BLOCK_BYTES // 2))
+
     def running_text(self, *, documents: bool, end_last_line: bool) -> Iterator[Stretch]:
         if documents and self.reading.record == "line":
             yield from super().running_text(documents=documents, end_last_line=end_last_line)
             return
-        data = b""
+        last = b""
         for data in utf8_blocks(self):
-            yield Stretch(TextBlock(data), is_open=True)
-        if data:
-            lacks_line_end = end_last_line and not documents and not data.endswith(b"\n")
-            yield Stretch(TextBlock(b"\n" * lacks_line_end), is_open=False)
+            if last:
+                yield Stretch(TextBlock(last), is_open=True)
+            last = data
+        if last:
+            lacks_line_end = end_last_line and self.ends_file and not documents and not last.endswith(b"\n")
+            yield Stretch(TextBlock(last + b"\n" * lacks_line_end), is_open=False, ends_documents=self.ends_file)
 
-    @property
-    def text_size(self) -> int | None:
-        return None if self.compression else self.size
+    def _spans(self, cutter: Cutter | None) -> list[Span]:
+        return spans_of(self, cutter) if cutter or self.reading.record != "file" else []
 
 
 def utf8_blocks(file: File, *, aligned: bool = False) -> Iterator[bytes]:
@@ -48,14 +63,14 @@ def utf8_blocks(file: File, *, aligned: bool = False) -> Iterator[bytes]:
     """
     decoder = codecs.getincrementaldecoder(file.reading.encoding)()
     line_ends = io.IncrementalNewlineDecoder(None, translate=file.reading.newline is None)
-    position, at_start, has_lf, has_cr = 0, True, False, False
+    position, at_start, has_lf, has_cr = 0, file.starts_file, not file.starts_file, False
     is_utf8 = codecs.lookup(file.reading.encoding).name == "utf-8"
     for data in chain(file.byte_blocks(), [b""]):
         position += len(data)
         is_settled = is_utf8 and not decoder.getstate()[0] and not line_ends.getstate()[1] and not has_cr
-        if data and is_settled and data.isascii() and b"\r" not in data:  # as it is to be, so spare it two copies
+        if is_settled and b"\r" not in data and _is_plain_utf8(data):  # as it is to be, so spare it two copies
             at_start, has_lf = False, has_lf or b"\n" in data
-            yield data
+            yield from filter(None, [data])
             continue
         try:
             text = decoder.decode(data, final=not data)
@@ -77,6 +92,19 @@ def utf8_blocks(file: File, *, aligned: bool = False) -> Iterator[bytes]:
             yield _encoded(file, text)
 
 
+def _is_plain_utf8(data: bytes) -> bool:
+    """Whether it is whole characters, with no byte order mark."""
+    if data.isascii():
+        return True
+    import pyarrow as pa
+
+    try:
+        TextBlock(data).to_arrow().validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return not data.startswith(codecs.BOM_UTF8)
+
+
 def whole_lines(file: File, *, aligned: bool = False) -> Iterator[bytes]:
     """A file's text in blocks that end with a line, and in which the last line too ends in LF."""
     unfinished: list[bytes] = []
@@ -84,7 +112,9 @@ def whole_lines(file: File, *, aligned: bool = False) -> Iterator[bytes]:
     for data in utf8_blocks(file, aligned=aligned):
         head = data[:end] if (end := data.find(b"\n")) >= 0 else data
         if characters + characters_in(head) > MAX_RECORD_CHARS:
-            raise too_long(file.name, f"line {count + 1:,}", "Break it into lines, or read it as running text.")
+            raise too_long(
+                file.name, f"line {file.line(count + 1):,}", "Break it into lines, or read it as running text."
+            )
         if cut := data.rfind(b"\n") + 1:
             yield b"".join([*unfinished, memoryview(data)[:cut]])
             unfinished, count, characters = [], count + line_count(data), 0
@@ -141,9 +171,8 @@ def _undecodable(file: File, error: UnicodeError, position: int) -> DataError:
     place = ""
     if isinstance(error, UnicodeDecodeError):
         offset = position - len(error.object) + error.start
-        place = (
-            f" at line {_line_of(file.byte_blocks(), offset):,}, byte {offset:,} (0x{error.object[error.start]:02x})"
-        )
+        line, byte = file.line(_line_of(file.byte_blocks(), offset)), offset + (file.span or [0])[0]
+        place = f" at line {line:,}, byte {byte:,} (0x{error.object[error.start]:02x})"
     return DataError(
         f"{file.name} is not valid {file.reading.encoding}{place}. "
         'Say how it was saved with the `encoding` option, such as encoding="cp1252" or encoding="utf-16".'

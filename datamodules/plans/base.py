@@ -28,6 +28,8 @@ class Plan(ABC):
 
     steps: int
     """The same in every epoch."""
+    has_independent_steps = False
+    """Whether a model may get some of the steps without those between."""
 
     @abstractmethod
     def targets(self, epoch: int, steps: Array) -> Array:

@@ -33,18 +33,22 @@ class Pieces(NamedTuple):
     """The positions that it takes: its inputs, and its separator if it has one."""
     separators: Array
     """Whether a blank position comes before its first input."""
+    opens: Array
+    """Whether it is its record's first."""
 
     @classmethod
     def of_records(cls, records: Array, starts: Array, inputs: Array, *, separator: bool) -> "Pieces":
-        return cls(records, starts, inputs + separator, np.full(len(records), separator))
+        return cls(records, starts, inputs + separator, np.full(len(records), separator), np.ones(len(records), bool))
 
     def cut_to(self, width: int) -> "Pieces":
         """With each piece that is longer than `width` cut into several."""
+        if self.sizes.max(initial=0) <= width:
+            return self
         counts = -(-self.sizes // width)
-        records, starts, sizes, separators = (np.repeat(values, counts) for values in self)
+        records, starts, sizes, separators, _ = (np.repeat(values, counts) for values in self)
         passed = places_in_runs(counts) * width
         starts += np.maximum(passed - separators, 0)
-        return Pieces(records, starts, np.minimum(sizes - passed, width), separators & (passed == 0))
+        return Pieces(records, starts, np.minimum(sizes - passed, width), separators & (passed == 0), passed == 0)
 
 
 class Arrangement(NamedTuple):
@@ -132,6 +136,8 @@ class PackedLanePlan(PackedPlan):
 
 class PackedRowPlan(PackedPlan):
     """A bin is one row of one step."""
+
+    has_independent_steps = True
 
     def __init__(self, pieces: Pieces, seq_len: int, batching: Batching) -> None:
         pieces = pieces.cut_to(seq_len)

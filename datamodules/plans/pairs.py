@@ -65,6 +65,7 @@ class Groups(NamedTuple):
 
 class PairPlan(Plan):
     groups_per_step = 1
+    has_independent_steps = True
 
     def __init__(self, lengths: Lengths, batching: Batching) -> None:
         self._lengths, self.batching = lengths, batching
@@ -127,6 +128,15 @@ class SortedPlan(PairPlan):
         self._kept = np.repeat(np.array(kept, bool), sizes)
         self._offsets = offsets_of(np.array(sizes, np.int64)[kept])
         self.steps = len(self._offsets) - 1
+
+    def left_out(self) -> dict[str, int]:
+        ((reason, count),) = super().left_out().items()
+        if not count:
+            return {}
+        # Shuffling only swaps a dropped pair with a kept one of its kind.
+        kinds = np.sort(self._dropped_by)
+        never = count if self.batching.seed is None else int((~np.isin(kinds, kinds[self._kept])).sum())
+        return {reason: count - never, "pairs that no epoch serves, as they fill no batch (drop_last)": never}
 
     def _cut(self, longest: Array, budget: Budget | None) -> list[tuple[int, bool]]:
         """The size of each batch of one bin, and whether it is full."""

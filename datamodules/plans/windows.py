@@ -58,6 +58,8 @@ class WindowPlan(Plan):
 class ChunkPlan(WindowPlan):
     """Each span is cut into windows `stride` apart. Where they overlap, the later one reads but doesn't score."""
 
+    has_independent_steps = True
+
     def __init__(self, spans: tuple[Array, Array], seq_len: int, stride: int, batching: Batching) -> None:
         self._span_starts, self._span_lengths = spans
         super().__init__(seq_len, batching, int(self._span_lengths.sum()))

@@ -5,31 +5,33 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..basics.arrays import Array, places_in_runs
+from ..basics.arrays import Array, every_place
+from ..corpus.corpus import Corpus
 from ..plans.packed import PackedPlan
 from ..plans.tape import Runs
 from .base import Server
 from .batches import UNSCORED, LMBatch
-from .copying import SLAB_TOKENS, copy_runs, lm_batches
+from .copying import SLAB_TOKENS, lm_batches
 from .dealing import Placement, with_filler
 
 _TOKENS_COPIED_AT_ONCE = 1 << 19
 
 
 class PackedServer(Server):
-    """`ids` may also be vectors, `[tokens, ...]`. Those have no id for padding, so they come with a mask."""
+    """The ids may also be vectors, `[tokens, ...]`. Those have no id for padding, so they come with a mask."""
 
     plan: PackedPlan
 
-    def __init__(self, plan: PackedPlan, ids: Array, pad: int, skipped: dict[str, int], *, indexed: bool) -> None:
+    def __init__(self, plan: PackedPlan, corpus: Corpus, pad: int, skipped: dict[str, int], *, indexed: bool) -> None:
         super().__init__(plan, skipped)
-        self._ids, self._indexed, self._holds_vectors = ids, indexed, ids.dtype.kind == "f"
+        self._corpus, self._ids, self._indexed = corpus, corpus.ids, indexed
+        self._holds_vectors = corpus.ids.dtype.kind == "f"
         self._pad = 0 if self._holds_vectors else pad
 
     def batches(self, epoch: int, first: int, placement: Placement) -> Iterator[LMBatch]:
         plan, hand = self.plan, placement.block_of(self.plan.rows)
         blanks = {"inputs": self._pad, "targets": 0 if self._holds_vectors else UNSCORED}
-        step_size = len(hand.rows) * plan.seq_len * max(math.prod(self._ids.shape[1:]), 1)
+        step_size = len(hand.rows) * plan.seq_len * max(math.prod(self._ids.item_shape), 1)
         at_once = max(_TOKENS_COPIED_AT_ONCE // step_size, 1)
         for begin in range(first, plan.steps, at_once):
             steps, tape = np.arange(begin, min(begin + at_once, plan.steps)), plan.tape(epoch)
@@ -43,14 +45,16 @@ class PackedServer(Server):
         """The runs are copied in the corpus's own narrow type, and widened `at_once` steps at a time."""
         size, step_size = math.prod(shape), shape[1] * shape[2]
         run_ends = np.append(0, runs.places + runs.lengths)
-        padding = _every_place(run_ends, np.append(runs.places, size) - run_ends)
-        inputs, targets = (values.reshape(*shape, *self._ids.shape[1:]) for values in self._copied(runs, padding, size))
+        padding = every_place(run_ends, np.append(runs.places, size) - run_ends)
+        inputs, targets = (
+            values.reshape(*shape, *self._ids.item_shape) for values in self._copied(runs, padding, size)
+        )
         reset = _filled(shape, False, runs.places[runs.skipped == 0], True)
         scored = _filled(shape, True, padding, False) if self._holds_vectors else None
         index = None
         if self._indexed:
             records = np.repeat(self.plan.pieces.records[runs.pieces], runs.lengths)
-            index = _filled(shape, -1, _every_place(runs.places, runs.lengths), records)
+            index = _filled(shape, -1, every_place(runs.places, runs.lengths), records)
 
         padding_cuts = np.searchsorted(padding, np.arange(0, shape[0] + at_once, at_once) * step_size).tolist()
         for number, offset in enumerate(range(0, shape[0], at_once)):
@@ -67,21 +71,21 @@ class PackedServer(Server):
 
     def _copied(self, runs: Runs, padding: Array, size: int) -> tuple[Array, Array]:
         """Flat inputs and targets. Each input is the target before it, except at the start of a run."""
-        starts = self.plan.pieces.starts.take(runs.pieces) + runs.skipped
-        inputs, targets = np.empty((2, size, *self._ids.shape[1:]), self._ids.dtype)
-        copy_runs(targets, runs.places, self._ids[1:], starts, runs.lengths)
+        pieces, prefix = self.plan.pieces, self._corpus.prefix
+        starts = pieces.starts.take(runs.pieces) + runs.skipped
+        targets = np.empty((size, *self._ids.item_shape), self._ids.dtype)
+        self._ids.copy_runs(targets, runs.places, starts + 1, runs.lengths)
+        inputs = np.empty(targets.shape, self._corpus.type_with(self._pad, *prefix))
         inputs[1:] = targets[:-1]
-        inputs[runs.places] = self._ids[starts]
+        are_stored: Array | slice = slice(None)
+        if prefix:
+            inputs[runs.places] = prefix[0]
+            are_stored = np.flatnonzero((runs.skipped > 0) | ~pieces.opens.take(runs.pieces))
+        inputs[runs.places[are_stored]] = self._ids.rows(starts[are_stored], 1)[:, 0]
         inputs[padding] = self._pad
         if self._holds_vectors:
             targets[padding] = 0
         return inputs, targets
-
-
-def _every_place(starts: Array, lengths: Array) -> Array:
-    """Starts [2, 9] with lengths [3, 1] give [2, 3, 4, 9]."""
-    runs = np.flatnonzero(lengths)
-    return np.asarray(np.repeat(starts[runs], lengths[runs]) + places_in_runs(lengths[runs]))
 
 
 def _filled(shape: tuple[int, ...], usual: int, places: Array, values: Array | int) -> Array:

@@ -1,19 +1,21 @@
 """Batches of sources with their targets."""
 
 from collections.abc import Iterator
+from itertools import pairwise, repeat, starmap
 from typing import NamedTuple
 
 import numpy as np
 from torch import from_numpy
 
-from ..basics.arrays import Array
+from ..basics.arrays import Array, offsets_of
 from ..corpus.part import Part
 from ..plans.pairs import Lengths, PairPlan
 from ..tokenizing.base import Tokenizer
 from .base import Server
 from .batches import UNSCORED, PairBatch
-from .copying import RowReader
-from .dealing import Placement, or_filler, with_filler
+from .dealing import Hand, Placement, or_filler, with_filler
+
+_STEPS_AT_ONCE = 64
 
 
 class Framing(NamedTuple):
@@ -26,40 +28,46 @@ class Framing(NamedTuple):
 class Pairs:
     """Some records of a part, as batches hold them. A pair is known by its place among them."""
 
-    def __init__(self, part: Part, records: Array, framing: Framing, tokenizers: list[Tokenizer]) -> None:
-        source, target = part.corpora[0], part.corpora[-1]
-        self._part, self._tokenizer, self.records = part, tokenizers[-1], records
-        self._source_starts, self._target_starts = source.offsets[records] + (not framing.bos), target.offsets[records]
-        has_targets = len(part.corpora) == 2
-        self.lengths = Lengths(source.lengths(records) - 2 + sum(framing), (target.lengths(records) - 1) * has_targets)
-        self._read_source, self._read_target = RowReader(source.ids), RowReader(target.ids)
+    def __init__(self, part: Part, kept: Array, framing: Framing, tokenizers: list[Tokenizer]) -> None:
+        """`kept` marks them among the part's records."""
+        self._source, self._target, self._texts = part.corpora[0], part.corpora[-1], part.prepared.references
+        self._tokenizer, self.records, self._skipped = tokenizers[-1], part.records[kept], int(not framing.bos)
+        (self._source_starts, source), (self._target_starts, target) = (
+            (starts[kept], lengths[kept]) for starts, lengths in (part.bounds[0], part.bounds[-1])
+        )
+        self.lengths = Lengths(source - 2 + sum(framing), (target - 1) * (len(part.corpora) == 2))
         self.source_pad, self.target_pad = (tokenizer.pad_id or 0 for tokenizer in tokenizers)
 
-    def batch(self, pairs: Array, total_targets: int, *, with_references: bool) -> PairBatch:
-        source_lengths, target_lengths = self.lengths.source[pairs], self.lengths.target[pairs]
-        width = max(int(source_lengths.max()), 1)
-        source = self._read_source(self._source_starts[pairs], width).astype(np.int64)
-        np.putmask(source, np.arange(width) >= source_lengths[:, None], self.source_pad)
-        width = int(target_lengths.max())
-        rows = self._read_target(self._target_starts[pairs], width + 1)
-        inputs, targets = rows[:, :-1].astype(np.int64), rows[:, 1:].astype(np.int64)
-        beyond = np.arange(width) >= target_lengths[:, None]
-        np.putmask(inputs, beyond, self.target_pad)
-        np.putmask(targets, beyond, UNSCORED)
-        records = self.records[pairs]
-        return PairBatch(
-            from_numpy(source),
-            from_numpy(source_lengths),
-            from_numpy(inputs),
-            from_numpy(targets),
-            from_numpy(records),
-            total_targets,
-            self._references(records, targets) if with_references else None,
-        )
+    def batches(self, groups: list[Array], totals: list[int], *, with_references: bool) -> Iterator[PairBatch]:
+        """A batch of each group of pairs. All are looked up together, which is faster."""
+        pairs, offsets = np.concatenate(groups), offsets_of(list(map(len, groups)))
+        source_lengths, target_lengths, records = (each.take(pairs) for each in (*self.lengths, self.records))
+        source_widths = np.maximum(np.maximum.reduceat(source_lengths, offsets[:-1]), 1).tolist()
+        target_widths = np.maximum.reduceat(target_lengths, offsets[:-1]).tolist()
+        read_source = self._source.reader(self._source_starts.take(pairs), max(source_widths), self._skipped)
+        read_target = self._target.reader(self._target_starts.take(pairs), max(target_widths) + 1)
+        columns = np.arange(max(*source_widths, *target_widths))
+        for step, own in enumerate(starmap(slice, pairwise(offsets.tolist()))):
+            source = read_source(own, source_widths[step]).astype(np.int64)
+            np.putmask(source, columns[: source_widths[step]] >= source_lengths[own, None], self.source_pad)
+            rows = read_target(own, target_widths[step] + 1)
+            inputs, targets = rows[:, :-1].astype(np.int64), rows[:, 1:].astype(np.int64)
+            beyond = columns[: target_widths[step]] >= target_lengths[own, None]
+            np.putmask(inputs, beyond, self.target_pad)
+            np.putmask(targets, beyond, UNSCORED)
+            yield PairBatch(
+                from_numpy(source),
+                from_numpy(source_lengths[own]),
+                from_numpy(inputs),
+                from_numpy(targets),
+                from_numpy(records[own]),
+                totals[step],
+                self._references(records[own], targets) if with_references else None,
+            )
 
     def _references(self, records: Array, targets: Array) -> list[str]:
-        if self._part.references:
-            return list(map(self._tokenizer.clean, self._part.references.texts(records)))
+        if self._texts:
+            return list(map(self._tokenizer.clean, self._texts.texts(records)))
         return [self._tokenizer.decode(row).rstrip("\n") for row in targets]
 
 
@@ -75,7 +83,13 @@ class PairServer(Server):
     def batches(self, epoch: int, first: int, placement: Placement) -> Iterator[PairBatch]:
         groups, per_step, (rank, devices) = self.plan.groups(epoch), self.plan.groups_per_step, placement
         blanks = {"source": self._pairs.source_pad, "target_inputs": self._pairs.target_pad}
-        for step, total in enumerate(self.plan.targets(epoch, np.arange(first, self.plan.steps)).tolist(), first):
+
+        def hand_at(step: int) -> Hand:
             group = groups.at(step * per_step)
-            hand = or_filler(group[rank::devices] if per_step == 1 else groups.at(step * per_step + rank), group)
-            yield with_filler(self._pairs.batch(hand.rows, total, with_references=self._with_references), hand, blanks)
+            return or_filler(group[rank::devices] if per_step == 1 else groups.at(step * per_step + rank), group)
+
+        for begin in range(first, self.plan.steps, _STEPS_AT_ONCE):
+            steps = np.arange(begin, min(begin + _STEPS_AT_ONCE, self.plan.steps))
+            hands, totals = list(map(hand_at, steps.tolist())), self.plan.targets(epoch, steps).tolist()
+            batches = self._pairs.batches([hand.rows for hand in hands], totals, with_references=self._with_references)
+            yield from map(with_filler, batches, hands, repeat(blanks))

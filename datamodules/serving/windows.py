@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from ..basics.arrays import Array
+from ..corpus.corpus import Corpus
 from ..plans.windows import WindowPlan
 from .base import Server
 from .batches import UNSCORED, LMBatch
-from .copying import SLAB_TOKENS, RowReader, lm_batches
+from .copying import SLAB_TOKENS, lm_batches
 from .dealing import Placement, with_filler
 
 _ROWS_PLANNED_AT_ONCE = 1 << 14
@@ -19,10 +20,10 @@ class WindowServer(Server):
     plan: WindowPlan
 
     def __init__(
-        self, plan: WindowPlan, ids: Array, pad: int, skipped: dict[str, int] | None = None, *, indexed: bool
+        self, plan: WindowPlan, corpus: Corpus, pad: int, skipped: dict[str, int] | None = None, *, indexed: bool
     ) -> None:
         super().__init__(plan, skipped)
-        self._read, self._pad, self._indexed = RowReader(ids), pad, indexed
+        self._corpus, self._pad, self._indexed = corpus, pad, indexed
 
     def batches(self, epoch: int, first: int, placement: Placement) -> Iterator[LMBatch]:
         plan, hand = self.plan, placement.block_of(self.plan.rows)
@@ -41,10 +42,10 @@ class WindowServer(Server):
         totals, resets = windows.targets.tolist(), self.plan.resets(steps)[:, None]
         starts, lengths, context = (values.take(rows, 1) for values in windows)
         ragged = ((lengths - context).min(1) < width).tolist()
-        at_once = max(SLAB_TOKENS // (len(rows) * width), 1)
+        at_once, read = max(SLAB_TOKENS // (len(rows) * width), 1), self._corpus.reader(starts, width + 1)
         for offset in range(0, len(steps), at_once):
             slab = slice(offset, offset + at_once)
-            ids = self._read(starts[slab], width + 1)  # [steps, rows, width + 1]
+            ids = read(slab, width + 1)  # [steps, rows, width + 1]
             inputs, targets = ids[..., :-1].astype(np.int64), ids[..., 1:].astype(np.int64)
             reset = np.zeros(inputs.shape, bool)
             reset[:, :, 0] = resets[slab]

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import numpy as np
+from xxhash import xxh3_128_hexdigest
 
 from ..basics.arrays import Array
 from ..basics.cache import digest_of
@@ -17,7 +17,7 @@ from ..basics.errors import DataError
 from ..formats.blocks import TextBlock
 from ..formats.source import IdSpace
 from .cleaning import cleaned, cleaned_block
-from .scanning import Frame, Scanner
+from .scanning import Cut, Frame, Scanner
 
 VOCAB_FORMAT = 2
 SPELLINGS = {"pad": "<pad>", "unk": "<unk>", "bos": "<s>", "eos": "</s>"}
@@ -118,9 +118,16 @@ class Tokenizer(ABC):
     def scanner(self, *, running: bool) -> Scanner:
         raise DataError("These ids came without a vocabulary, so text can't be added to them. Pass one as `vocab`.")
 
-    def table(self, scanner: Any) -> Array:
-        """The id for each of the scanner's codes, or -1 where there is none."""
-        raise NotImplementedError
+    def last_cut(self, data: bytes) -> Cut | None:
+        """Where the text can be parted without changing its ids."""
+        return self.scanner(running=True).last_cut(data)
+
+    @cached_property
+    def encoding_key(self) -> str:
+        """Equal for two tokenizers that give any text the same ids."""
+        state = self._encoding_state()
+        bulk = "\n".join([*state.pop("symbols", ()), state.pop("definition", "")])  # JSON would be slow
+        return digest_of([state, xxh3_128_hexdigest(bulk.encode(errors="surrogatepass"))])
 
     @cached_property
     def byte_lengths(self) -> Array | None:
@@ -182,9 +189,8 @@ class Tokenizer(ABC):
     def _meaning(self) -> object:
         return self.spellings()
 
-    def _table_with_markers(self, table: Array, scanner: Scanner) -> Array:
-        table[list(scanner.markers)] = [self.special_ids.get("bos", -1), self.special_ids.get("eos", -1)]
-        return table
+    def _encoding_state(self) -> dict[str, Any]:
+        return self.state_dict() | {"fitted_with": None}
 
     @abstractmethod
     def _decode(self, ids: list[int]) -> str: ...
@@ -239,10 +245,3 @@ class IdTokenizer(Tokenizer):
 
 def same_ids(ours: Iterable[Tokenizer], theirs: Iterable[Tokenizer]) -> bool:
     return [tokenizer.fingerprint for tokenizer in ours] == [tokenizer.fingerprint for tokenizer in theirs]
-
-
-def translate(codes: Array, table: Array) -> Array:
-    """`table[codes]`, by the fastest way for their types."""
-    if codes.dtype == table.dtype == np.uint8:
-        return np.frombuffer(codes.tobytes().translate(table[:256].tobytes().ljust(256)), np.uint8)
-    return table.take(codes)

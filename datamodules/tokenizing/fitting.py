@@ -1,25 +1,20 @@
 """The kinds of vocabulary that are fitted to the training text."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from ..basics.arrays import Array, added, counts_of
+from ..basics.arrays import Array
 from ..basics.errors import DataError
-from ..basics.threads import map_ahead
 from ..formats.blocks import TextBlock
 from .base import SPELLINGS, Tokenizer
-from .scanning import Scanner
 from .subwords.training import checked_size, trained_bpe
 from .symbols import ByteScanner, ByteTokenizer, CharTokenizer, SymbolTokenizer
-from .words import WordScanner, WordTokenizer, check_word_count
-
-Codes = Callable[[], Iterable[Array]]
-"""Gives the training split's codes, in blocks, as often as it is called."""
+from .tallies import Tally, merged
+from .words import WordTokenizer, check_word_count
 
 _SAMPLED_BYTES_FOR_EACH_ID = 1 << 12
 _SAMPLED_AT_ONCE = 1 << 14
@@ -27,14 +22,23 @@ _SAMPLED_AT_ONCE = 1 << 14
 _UNSPACED = {r"[\p{Han}\p{Hiragana}\p{Katakana}]": 3.5, r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]": 9.0}
 
 
+class Scanned(Protocol):
+    """One side's text, as the codes of a fitting's `unfitted` tokenizer."""
+
+    def tally(self, *, with_held_out: bool = False) -> Tally: ...
+
+    def training_size(self) -> int: ...
+
+    def training_codes(self) -> Iterator[Array]: ...
+
+
 @dataclass(frozen=True)
 class Fitting(ABC):
-    """The text is scanned into codes by the `unfitted` tokenizer. `fit` then gets those of the training split."""
-
     name: ClassVar[str]
     usual_normalize: ClassVar[str | None] = None
     scans_again: ClassVar[bool] = False
-    """Whether the fitted tokenizer must read the text itself, as it can't tell its ids from those codes."""
+    """Whether the fitted tokenizer must read the text itself, as it can't tell its ids from the codes."""
+    needs_text: ClassVar[bool] = True
 
     min_count: int
     max_vocab: int | None
@@ -47,17 +51,12 @@ class Fitting(ABC):
     @abstractmethod
     def unfitted(self) -> SymbolTokenizer: ...
 
-    def scanner(self) -> Scanner:
-        return self.unfitted().scanner(running=not self.for_records)
-
-    def fit(self, scanner: Any, sides: list[Codes], name: str) -> Tokenizer:
+    @abstractmethod
+    def fit(self, sides: list[Scanned], name: str) -> Tokenizer:
         """On one side, or on both together."""
-        counts = [reduce(added, map_ahead(counts_of, codes()), np.zeros(0, np.int64)) for codes in sides]
-        self._check(scanner, counts, name)
-        return self.unfitted().fitted(scanner, reduce(added, counts), self.min_count, self.max_vocab)
 
-    def _check(self, scanner: Any, counts: list[Array], name: str) -> None:  # noqa: B027
-        """Refuse a text that this kind doesn't suit."""
+    def _from_tallies(self, tallies: list[Tally], name: str) -> SymbolTokenizer:
+        return self.unfitted().fitted(*merged(tallies, name), self.min_count, self.max_vocab)
 
     @property
     def _fields(self) -> dict[str, Any]:
@@ -72,14 +71,13 @@ class CharFitting(Fitting):
         needed = SPELLINGS if self.for_records else ["unk"]
         return CharTokenizer(symbols=[], **self._fields).with_special_tokens(*needed)
 
-    def fit(self, scanner: Any, sides: list[Codes], name: str) -> Tokenizer:
-        if self.min_count == 1 and self.max_vocab is None:  # the whole file's alphabet
-            return self.unfitted().fitted(scanner, scanner.counts, 1, None)
-        return super().fit(scanner, sides, name)
+    def fit(self, sides: list[Scanned], name: str) -> Tokenizer:
+        whole_alphabet = self.min_count == 1 and self.max_vocab is None
+        return self._from_tallies([side.tally(with_held_out=whole_alphabet) for side in sides], name)
 
 
 class ByteFitting(Fitting):
-    name = "byte"
+    name, needs_text = "byte", False
 
     def unfitted(self) -> SymbolTokenizer:
         needed = ("pad", "bos", "eos") if self.for_records else ()
@@ -88,7 +86,7 @@ class ByteFitting(Fitting):
             raise DataError("`byte` always has an id for every byte. Leave `min_count` and `max_vocab` out.")
         return tokenizer
 
-    def fit(self, scanner: Any, sides: list[Codes], name: str) -> Tokenizer:
+    def fit(self, sides: list[Scanned], name: str) -> Tokenizer:
         return self.unfitted()
 
 
@@ -98,17 +96,15 @@ class WordFitting(Fitting):
     def unfitted(self) -> WordTokenizer:
         return WordTokenizer(symbols=[], **self._fields).with_special_tokens(*SPELLINGS)
 
-    def scanner(self) -> Scanner:
-        keeps_all = self.min_count == 1 and self.max_vocab is None
-        return WordScanner(self.unfitted(), running=not self.for_records, keeps_every_word=keeps_all)
-
-    def fit(self, scanner: Any, sides: list[Codes], name: str) -> Tokenizer:
-        tokenizer = super().fit(scanner, sides, name)
+    def fit(self, sides: list[Scanned], name: str) -> Tokenizer:
+        tallies = [side.tally() for side in sides]
+        self._check_spaced(tallies, name)
+        tokenizer = self._from_tallies(tallies, name)
         check_word_count(name, tokenizer.vocab_size, as_ids=True)
         return tokenizer
 
-    def _check(self, scanner: Any, counts: list[Array], name: str) -> None:
-        if not self.was_asked_for and any(_is_unspaced(scanner.symbols(), side) for side in counts):
+    def _check_spaced(self, tallies: list[Tally], name: str) -> None:
+        if not self.was_asked_for and any(_is_unspaced(*tally) for tally in tallies):
             raise DataError(
                 f"{name} has text without spaces between its words, such as Chinese, Japanese or Thai, so each "
                 'sentence would be one word. Pass tokenizer="char" or "bpe"; for pairs it may be a source/target '
@@ -119,7 +115,6 @@ class WordFitting(Fitting):
 def _is_unspaced(words: Any, counts: Array) -> bool:
     import pyarrow.compute as pc
 
-    words = words[: len(counts)]
     lengths = pc.utf8_length(words).to_numpy()
     chosen = np.flatnonzero(pc.binary_length(words).to_numpy() > 2 * lengths)  # these letters take three bytes
     for script, longest in _UNSPACED.items():
@@ -137,12 +132,12 @@ class BpeFitting(Fitting):
         checked_size(self.max_vocab)
         return ByteTokenizer.complete(**self._fields)
 
-    def fit(self, scanner: Any, sides: list[Codes], name: str) -> Tokenizer:
+    def fit(self, sides: list[Scanned], name: str) -> Tokenizer:
         """More text than the sample changes little but the time that it takes."""
         size = checked_size(self.max_vocab)
-        share = size * _SAMPLED_BYTES_FOR_EACH_ID / max(sum(len(block) for codes in sides for block in codes()), 1)
+        share = size * _SAMPLED_BYTES_FOR_EACH_ID / max(sum(side.training_size() for side in sides), 1)
         sample, seen, kept = [], 0, 0
-        for part in (part for codes in sides for part in _whole_words(codes())):
+        for part in (part for side in sides for part in _whole_words(side.training_codes())):
             seen += len(part)
             if kept < seen * share:
                 sample.append(part)

@@ -1,9 +1,12 @@
-"""Turns blocks of text into codes, before a vocabulary need exist."""
+"""Turns blocks of text into ids; or, before a vocabulary exists, into codes that stand for its symbols."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
+from ..basics.arrays import Array
 from ..basics.errors import MAX_RECORD_CHARS, too_long
 from ..basics.runs import Runs
 from ..formats.blocks import TextBlock
@@ -30,13 +33,11 @@ class Cut(NamedTuple):
 
 
 class Scanner(ABC):
-    block_bytes: ClassVar[int] = 1 << 20
-    markers: tuple[int, ...] = ()
-    """The codes that stand for BOS and EOS. A scanner whose codes are ids has none."""
+    block_bytes = 1 << 20
 
     @abstractmethod
     def scan(self, blocks: Iterable[TextBlock], name: str) -> Iterator[Runs]:
-        """For each block, its texts' codes. It may read some blocks ahead."""
+        """For each block, its texts' ids or codes. It may read some blocks ahead."""
 
     def last_cut(self, data: bytes) -> Cut | None:
         """By default after white space, which neither normalisation nor lower-casing looks across."""
@@ -53,9 +54,20 @@ class Scanner(ABC):
                 continue
             data = stretch.block.data.tobytes()
             if cut := self.last_cut(data) if stretch.is_open else Cut(len(data), len(data)):
-                yield Stretch(TextBlock(b"".join([*held, memoryview(data)[: cut.end]])), stretch.is_open)
+                yield stretch._replace(block=TextBlock(b"".join([*held, memoryview(data)[: cut.end]])))
                 held, held_characters, data = [], 0, data[cut.start :]
             if data:
                 held.append(data)
                 if (held_characters := held_characters + characters_in(data)) > MAX_RECORD_CHARS:
                     raise too_long(name, "a stretch with no break", 'Add spaces or line ends, or use tokenizer="char".')
+
+
+class CodeScanner(Scanner):
+    markers: ClassVar[tuple[int, int]]
+    """The codes that stand for BOS and EOS."""
+    counts: Array = np.zeros(0, np.int64)
+    """How often each code has been seen, where a vocabulary needs that."""
+
+    def words(self) -> Any:
+        """The word of each code so far, as an Arrow array. Other codes are the numbers of characters or bytes."""
+        return None

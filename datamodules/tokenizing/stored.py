@@ -12,7 +12,8 @@ from typing import Any
 from ..basics.cache import Cache
 from ..basics.errors import DataError
 from ..formats.checkpoint import read_checkpoint
-from ..formats.files import File, files_at
+from ..formats.files import File
+from ..formats.finding import files_at
 from ..formats.lua.data import Torch7File
 from ..formats.reading import Reading
 from ..formats.registry import FORMATS

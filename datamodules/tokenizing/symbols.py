@@ -9,14 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..basics.arrays import Array, added, counts_of, offsets_of
+from ..basics.arrays import Array, added, counts_of, narrowest, offsets_of
 from ..basics.errors import DataError
 from ..basics.runs import Runs
 from ..basics.threads import map_ahead
 from ..formats.blocks import TextBlock
 from .base import SPELLINGS, Tokenizer
 from .cleaning import joins_backwards
-from .scanning import Cut, Scanner
+from .scanning import CodeScanner, Cut, Scanner
 
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
@@ -40,7 +40,17 @@ class SymbolTokenizer(Tokenizer):
     def spell(self, token: int) -> str:
         return self.symbols[token]
 
-    def fitted(self, scanner: Any, counts: Array, min_count: int, max_vocab: int | None) -> Self:
+    def scanner(self, *, running: bool) -> Scanner:
+        return _IdScanner(self, self.code_scanner(running=running))
+
+    @abstractmethod
+    def code_scanner(self, *, running: bool) -> CodeScanner: ...
+
+    @abstractmethod
+    def table(self, words: Any, first: int = 0) -> Array:
+        """The id for each code from `first` on, or -1 where there is none. `words` are the scanner's."""
+
+    def fitted(self, symbols: Any, counts: Array, min_count: int, max_vocab: int | None) -> Self:
         """The special tokens, then the symbols counted often enough: by falling count, then by code point."""
         import pyarrow as pa
         import pyarrow.compute as pc
@@ -49,11 +59,8 @@ class SymbolTokenizer(Tokenizer):
             raise DataError(
                 f"`max_vocab` counts the {len(self.symbols)} special tokens too, so {max_vocab} is too few. Raise it."
             )
-        frequent = counts >= min_count
-        frequent[[code for code in scanner.markers if code < len(counts)]] = False
-        codes = np.flatnonzero(frequent)
-        found = pa.table({"count": counts[codes], "symbol": scanner.spell(codes)})
-        found = found.filter(pc.not_equal(found["symbol"], SPELLINGS["unk"]))
+        found = pa.table({"count": counts, "symbol": symbols})
+        found = found.filter(pc.and_(pa.array(counts >= min_count), pc.not_equal(symbols, SPELLINGS["unk"])))
         order = pc.sort_indices(found, [("count", "descending"), ("symbol", "ascending")])
         room = None if max_vocab is None else max_vocab - len(self.symbols)
         return replace(self, symbols=self.symbols + found["symbol"].take(order[:room]).to_pylist())
@@ -76,6 +83,10 @@ class SymbolTokenizer(Tokenizer):
     def _fallback(self) -> int:
         return self.special_ids.get("unk", -1)
 
+    @property
+    def _marker_ids(self) -> list[int]:
+        return [self.special_ids.get("bos", -1), self.special_ids.get("eos", -1)]
+
     def spellings(self) -> list[str]:
         return self.symbols
 
@@ -83,7 +94,38 @@ class SymbolTokenizer(Tokenizer):
         return replace(self, symbols=[*self.symbols, spelling])
 
 
-class _UnitScanner(Scanner):
+def translate(codes: Array, table: Array) -> Array:
+    """`table[codes]`, by the fastest way for their types."""
+    if codes.dtype == table.dtype == np.uint8:
+        return np.frombuffer(codes.tobytes().translate(table[:256].tobytes().ljust(256)), np.uint8)
+    return table.take(codes)
+
+
+class _IdScanner(Scanner):
+    def __init__(self, tokenizer: SymbolTokenizer, codes: CodeScanner) -> None:
+        self._tokenizer, self._codes = tokenizer, codes
+        self.block_bytes = codes.block_bytes
+
+    def last_cut(self, data: bytes) -> Cut | None:
+        return self._codes.last_cut(data)
+
+    def scan(self, blocks: Iterable[TextBlock], name: str) -> Iterator[Runs]:
+        tokenizer, table = self._tokenizer, np.zeros(0, np.int32)
+        for codes, offsets in self._codes.scan(blocks, name):
+            words = self._codes.words()
+            if not len(table) or (words is not None and len(words) > len(table)):
+                table = np.concatenate([table, tokenizer.table(words, len(table))])
+                narrow, missing = table.astype(narrowest(tokenizer.vocab_size)), table < 0
+                may_miss = words is not None or np.delete(missing, self._codes.markers).any()
+            if may_miss and missing.any() and missing[codes].any():
+                raise DataError(
+                    f"{name} has symbols that the vocabulary lacks, and the vocabulary has no unknown token for them. "
+                    "Remove them, or leave `vocab` out to fit a new one."
+                )
+            yield translate(codes, narrow), offsets
+
+
+class _UnitScanner(CodeScanner):
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
 
@@ -106,23 +148,14 @@ class ByteScanner(_UnitScanner):
 
 
 class CharScanner(_UnitScanner):
-    """Codes are code points. `counts` has how often each has been seen."""
+    """Codes are code points."""
 
     markers = (0xD800, 0xD801)  # no characters
-
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        super().__init__(tokenizer)
-        self.counts = np.zeros(0, np.int64)
 
     def scan(self, blocks: Iterable[TextBlock], name: str) -> Iterator[Runs]:
         for runs, counts in map_ahead(self._counted, blocks):
             self.counts = added(self.counts, counts)
             yield runs
-
-    def spell(self, codes: Array) -> Any:
-        import pyarrow as pa
-
-        return pa.array(map(chr, codes.tolist()), pa.string())
 
     def _counted(self, block: TextBlock) -> tuple[Runs, Array]:
         block = self._tokenizer.clean_block(block)
@@ -145,10 +178,11 @@ class _UnitTokenizer(SymbolTokenizer):
     @abstractmethod
     def _code_count(self) -> int: ...
 
-    def table(self, scanner: Scanner) -> Array:
+    def table(self, words: Any, first: int = 0) -> Array:
         table = np.full(self._code_count(), self._fallback, np.int32)
         table[list(map(ord, self._ids))] = list(self._ids.values())
-        return self._table_with_markers(table, scanner)
+        table[list(self.code_scanner(running=False).markers)] = self._marker_ids
+        return table
 
     def _decode(self, ids: list[int]) -> str:
         eos = self.eos_id
@@ -165,7 +199,7 @@ class CharTokenizer(_UnitTokenizer):
     def encode(self, text: str) -> list[int]:
         return self._look_up(self.clean(text))
 
-    def scanner(self, *, running: bool) -> Scanner:
+    def code_scanner(self, *, running: bool) -> CodeScanner:
         return CharScanner(self)
 
     def _code_count(self) -> int:
@@ -185,7 +219,7 @@ class ByteTokenizer(_UnitTokenizer):
     def encode(self, text: str) -> list[int]:
         return self._look_up(self.clean(text).encode().decode("latin-1"))
 
-    def scanner(self, *, running: bool) -> Scanner:
+    def code_scanner(self, *, running: bool) -> CodeScanner:
         return ByteScanner(self)
 
     @cached_property

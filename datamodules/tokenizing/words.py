@@ -2,46 +2,46 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from ..basics.arrays import Array
+from ..basics.arrays import Array, added
 from ..basics.errors import MAX_VOCAB, DataError
 from ..basics.runs import Runs
 from ..basics.threads import map_ahead
 from ..formats.blocks import TextBlock
 from .numbering import Numbering, Words, words_between
-from .scanning import Scanner
+from .scanning import CodeScanner
 from .symbols import SymbolTokenizer
 
 MAX_DISTINCT_WORDS = 100_000_000
+_FEW_BESIDE_THE_VOCABULARY = 50  # Arrow goes through the whole vocabulary for each look-up
 
 
-class WordScanner(Scanner):
+class WordScanner(CodeScanner):
     """Codes number the words as they first appear. In running text, a line end has the code of EOS."""
 
     block_bytes = 1 << 22
     markers = (0, 1)
 
-    def __init__(self, tokenizer: "WordTokenizer", *, running: bool, keeps_every_word: bool = False) -> None:
-        """If it `keeps_every_word`, each will need an id, so too many can be refused at once."""
+    def __init__(self, tokenizer: "WordTokenizer", *, running: bool) -> None:
         self._tokenizer, self._running = tokenizer, running
         self._numbering = Numbering([b"", b"\n"])
-        self._keeps_every_word = keeps_every_word
 
     def scan(self, blocks: Iterable[TextBlock], name: str) -> Iterator[Runs]:
         for batch in self._numbering.batches(map_ahead(self._words, blocks)):
-            check_word_count(name, len(self._numbering.known), as_ids=self._keeps_every_word)
-            yield from ((words.numbers, words.offsets) for words in batch)
+            check_word_count(name, len(self._numbering.known), as_ids=False)
+            for words in batch:
+                self.counts = added(np.bincount(words.numbers), self.counts)
+                yield words.numbers, words.offsets
 
-    def symbols(self) -> Any:
+    def words(self) -> Any:
         import pyarrow as pa
 
         return self._numbering.known.view(pa.large_string())
-
-    def spell(self, codes: Array) -> Any:
-        return self.symbols().take(codes)
 
     def _words(self, block: TextBlock) -> Words:
         block = self._tokenizer.clean_block(block)
@@ -83,18 +83,31 @@ class WordTokenizer(SymbolTokenizer):
             ids += self._look_up(line.split())
         return ids
 
-    def scanner(self, *, running: bool) -> Scanner:
+    def code_scanner(self, *, running: bool) -> CodeScanner:
         return WordScanner(self, running=running)
 
-    def table(self, scanner: Any) -> Array:
-        import pyarrow as pa
+    def table(self, words: Any, first: int = 0) -> Array:
         import pyarrow.compute as pc
 
-        # Of a word that a dictionary lists twice, the last counts.
-        special = np.isin(np.arange(self.vocab_size), list(self.special_ids.values()))
-        backwards = pa.array(self.symbols[::-1], pa.large_string(), mask=special[::-1].copy())
-        found = pc.index_in(scanner.symbols(), backwards, skip_nulls=True).fill_null(-1).to_numpy()
-        return self._table_with_markers(np.where(found < 0, self._fallback, self.vocab_size - 1 - found), scanner)
+        words = words[first:]
+        if len(words) * _FEW_BESIDE_THE_VOCABULARY < self.vocab_size:
+            table = np.fromiter(map(self._ids.get, words.to_pylist(), repeat(self._fallback)), np.int32, len(words))
+        else:
+            found = pc.index_in(self._listed, words, skip_nulls=True).fill_null(-1).to_numpy()
+            table, ids = np.full(len(words), self._fallback, np.int32), np.flatnonzero(found >= 0)
+            table[found[ids]] = ids  # of a word that a dictionary lists twice, the last counts
+        if not first:
+            table[list(WordScanner.markers)] = self._marker_ids
+        return table
+
+    @cached_property
+    def _listed(self) -> Any:
+        """For Arrow, without the special tokens."""
+        import pyarrow as pa
+
+        special = np.zeros(self.vocab_size, bool)
+        special[list(self.special_ids.values())] = True
+        return pa.array(self.symbols, pa.large_string(), mask=special)
 
     def _decode(self, ids: list[int]) -> str:
         lines: list[list[str]] = [[]]

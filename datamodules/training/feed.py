@@ -8,15 +8,19 @@ from typing import Any, ClassVar, Protocol
 from lightning.pytorch import Trainer
 
 from ..basics.errors import check_count
+from ..basics.threads import using_threads
+from ..corpus.division import Boundaries
 from ..corpus.part import Part
 from ..corpus.splits import Splits
+from ..plans import blocks
 from ..plans.base import Batching
 from ..serving.base import Request, Server
+from ..serving.blocks import server_for
 from ..serving.dealing import Placement
 from ..tokenizing.stored import tokenizer_from_state
 from .migrations import check_format, read_position
 from .ranks import check_ranks_hold, from_every_rank, is_distributed, placement_under
-from .state import Position, Run, stored
+from .state import FORMAT1_DATA, Position, Run, stored
 
 
 class Owner(Protocol):
@@ -76,9 +80,13 @@ class Feed:
             request = Request(Batching(self._rows(), self.seed, self.owner.drop_last), devices, training=True)
         else:
             request = Request(Batching(self.owner.eval_batch_size), devices, predicting=split == "predict")
-        options = request, self.owner.plan_options()
+        owner, block_size = self.owner, self._block_size if split == "train" else blocks.BLOCK_RECORDS
+        options = request, owner.plan_options(), block_size
         if (made := self._servers.get(split)) is None or made[0] != options or made[1] is not part:
-            made = self._servers[split] = options, part, self.owner.make_server(part, request)
+            described = [type(owner).__qualname__, owner.plan_options()]
+            with using_threads(self.splits.workers.count):
+                server = server_for(part, request, owner.make_server, block_size, described)
+            made = self._servers[split] = options, part, server
         return made[2]
 
     def begin_training(self) -> None:
@@ -112,23 +120,56 @@ class Feed:
         self.splits.use_vocabularies(list(map(tokenizer_from_state, state["vocabularies"])), resuming=resuming)
         if resuming:
             self.load_position(state)
+        else:
+            self._use_split_of(read_position(state).run)
 
     def load_position(self, state: dict[str, Any]) -> None:
         self.loaded_position = read_position(state)
         self.position, run = replace(self.loaded_position), self.loaded_position.run
+        self._use_split_of(run)
         # Outside a Trainer, the other devices may be yet to come. `begin_training` checks in any case.
         if self.running_trainer is not None or (run and run.devices in (None, self.placement.devices)):
             self._check_run()
 
+    @property
+    def _block_size(self) -> int | None:
+        return self.position.run.block_size if self.position.run else blocks.BLOCK_RECORDS
+
+    def _use_split_of(self, run: Run | None) -> None:
+        """With the run's boundaries, no record changes sides when the corpus grows."""
+        own, saved = self.splits.split, (run and run.split) or {}
+        if own.is_trivial or not saved:
+            return
+        if (tuple(saved.get("fractions", own.fractions)), saved.get("seed", own.seed)) == (own.fractions, own.seed):
+            boundaries = saved.get("boundaries") and Boundaries(*map(tuple, saved["boundaries"]))
+            self.splits.use_split(replace(own, boundaries=boundaries, is_format1=saved["is_format1"]))
+
     def _check_run(self) -> None:
-        if self.position.run:
-            self.position.run.check_continued_by(self._run())
+        if saved := self.position.run:
+            run = self._run()
+            if saved.data.startswith(FORMAT1_DATA):
+                run = replace(run, data=FORMAT1_DATA + self.splits.part("train").format1_fingerprint)
+            saved.check_continued_by(run)
 
     def _run(self) -> Run:
-        owner, data = self.owner, self.splits.part("train").fingerprint
-        shuffle, devices = owner.shuffle and owner.is_shuffled, self.placement.devices
+        owner, part, split = self.owner, self.splits.part("train"), self.splits.split
+        boundaries = getattr(part.prepared.division, "boundaries", None)
         return Run(
-            owner.plan_name, data, self._rows(), shuffle, self.seed, owner.drop_last, owner.plan_options(), devices
+            plan=owner.plan_name,
+            data=part.fingerprint,
+            rows=self._rows(),
+            shuffle=owner.shuffle and owner.is_shuffled,
+            seed=self.seed,
+            drop_last=owner.drop_last,
+            options=owner.plan_options(),
+            devices=self.placement.devices,
+            block_size=self._block_size,
+            split={
+                "fractions": list(split.fractions),
+                "seed": split.seed,
+                "boundaries": boundaries and list(map(list, boundaries)),
+                "is_format1": split.is_format1,
+            },
         )
 
     def _rows(self) -> int | None:

@@ -9,7 +9,7 @@ from lightning.pytorch.utilities import AttributeDict
 from ..formats.reading import integer_type
 from ..formats.registry import IN_MEMORY, as_logged
 
-_LOCATIONS = ("train", "val", "test", "predict", "tokenizer", "vocab", "cache_dir")
+_LOCATIONS = ("train", "val", "test", "predict", "tokenizer", "vocab", "cache_dir", "executor")
 
 
 def loggable(options: dict[str, Any]) -> dict[str, Any]:

@@ -27,7 +27,20 @@ class Loader:
         return self.feed.server(self.split).plan.steps
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._batches(0, range(len(self)))
+        count, used = len(self), self._number_used()
+        if not (0 < used < count and self.feed.server(self.split).plan.has_independent_steps):
+            return self._batches(0, range(count))
+        # The steps may be sorted by length, so the first few would be no fair sample.
+        chosen = ((2 * number + 1) * count // (2 * used) for number in range(used))
+        return (batch for step in chosen for batch in self._batches(0, range(step, step + 1)))
+
+    def _number_used(self) -> int:
+        """Under `limit_val_batches` or `limit_test_batches`. Otherwise 0."""
+        trainer = self.feed.running_trainer
+        if trainer is None or not (trainer.validating or trainer.testing):
+            return 0
+        limit = trainer.limit_test_batches if trainer.testing else trainer.limit_val_batches
+        return limit if isinstance(limit, int) else int(limit * len(self))
 
     def _batches(self, epoch: int, steps: range, accumulated: int = 1) -> Iterator[Batch]:
         return self.feed.server(self.split).weighted(epoch, steps, self.feed.placement, accumulated)

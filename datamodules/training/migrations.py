@@ -7,7 +7,19 @@ from lightning.pytorch import Trainer
 
 from ..basics.errors import DataError
 from . import lightning_loop
-from .state import FORMAT_KEY, RESUME_KEY, STATE_FORMAT, Mark, Point, Position, RankState, Resume, Run, Stage
+from .state import (
+    FORMAT1_DATA,
+    FORMAT_KEY,
+    RESUME_KEY,
+    STATE_FORMAT,
+    Mark,
+    Point,
+    Position,
+    RankState,
+    Resume,
+    Run,
+    Stage,
+)
 
 
 def check_format(state: dict[str, Any]) -> int:
@@ -40,7 +52,7 @@ def _format1_position(position: dict[str, Any]) -> Position:
         plan, data, rows = (options.pop(key) for key in ("layout", "data", "batch_size x devices"))
         shuffle, seed, drop_last = (options.pop(key) for key in ("shuffle", "seed", "drop_last"))
         options["devices"] = options.pop("the number of devices", None)
-        run = Run(plan, data, rows, shuffle, seed, drop_last, options)
+        run = Run(plan, FORMAT1_DATA + data, rows, shuffle, seed, drop_last, options, split={"is_format1": True})
     return Position(position["epoch"], position["step"], position["finished"], run)
 
 

@@ -14,6 +14,8 @@ from ..basics.errors import DataError
 
 STATE_FORMAT = 2
 FORMAT_KEY = "seqfeed_format"
+FORMAT1_DATA = "format 1: "
+"""Marks a fingerprint that was taken as format 1 took it."""
 RESUME_KEY = "seqfeed_resume"
 _FRESH_START = "To start a new run from its weights, use `load_from_checkpoint` and pass it as `vocab`."
 _LABELS = {"plan": "layout", "rows": "batch_size x devices", "devices": "the number of devices"}
@@ -35,6 +37,10 @@ class Run:
     """The plan's own options. One that is off (None, False or 0) is the same as one that is missing."""
     devices: int | None = None
     """Only for information: a plan that depends on it has it among its `options`."""
+    block_size: int | None = None
+    """The most records that are planned together. None is the whole corpus."""
+    split: dict[str, Any] | None = None
+    """The fields of the `Split`, with the boundaries that it had."""
 
     def check_continued_by(self, other: "Run") -> None:
         """Refuse to go on with batches that wouldn't be those of the unbroken run."""

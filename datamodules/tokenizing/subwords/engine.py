@@ -21,10 +21,12 @@ _PART_CHARS = 1 << 15
 _TEXTS_AT_ONCE = 4096
 _SAMPLE_CHARS = 600
 DISTRUSTED: set[str] = set()
-"""The fingerprints of the tokenizers for which a fast engine was caught giving other ids."""
+"""The encoding keys of the tokenizers for which a fast engine was caught giving other ids."""
 
 
 class Engine(Protocol):
+    block_bytes: int
+
     def encode(self, blocks: Iterable[TextBlock]) -> Iterator[tuple[TextBlock, Runs]]:
         """Each block with its texts' ids."""
 
@@ -35,6 +37,8 @@ class EngineDiffersError(Exception):
 
 class Definition:
     """The engine that is always right. `encode_texts` is the tokenizer's own library."""
+
+    block_bytes = 1 << 21
 
     def __init__(self, encode_texts: Encode, dtype: np.dtype[Any]) -> None:
         self._encode_texts, self.dtype = encode_texts, dtype

@@ -36,6 +36,8 @@ _SINGLE_DIGITS = {"type": "Digits", "individual_digits": True}
 class GigaEngine:
     """gigatoken does the splitting and merging. The few texts on which it could differ go to the definition."""
 
+    block_bytes = 1 << 21
+
     def __init__(self, backend: Any, text: str, size: int, definition: Definition, *, splits_digits: bool) -> None:
         import gigatoken
 

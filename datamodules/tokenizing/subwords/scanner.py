@@ -1,4 +1,4 @@
-"""Scans text for any subword tokenizer. Its codes are the ids themselves."""
+"""Scans text for any subword tokenizer."""
 
 from collections.abc import Iterable, Iterator
 
@@ -12,15 +12,14 @@ _TAIL_BYTES = 1 << 12
 
 
 class SubwordScanner(Scanner):
-    block_bytes = 1 << 21
-
     def __init__(self, tokenizer: Tokenizer, definition: Definition, fast: Engine | None) -> None:
         self._tokenizer, self._definition, self._fast = tokenizer, definition, fast
+        self.block_bytes = (fast or definition).block_bytes
 
     def scan(self, blocks: Iterable[TextBlock], name: str) -> Iterator[Runs]:
         for block, runs in (self._fast or self._definition).encode(map(self._tokenizer.clean_block, blocks)):
             if self._fast and not self._definition.confirms(block, runs):
-                DISTRUSTED.add(self._tokenizer.fingerprint)
+                DISTRUSTED.add(self._tokenizer.encoding_key)
                 raise EngineDiffersError
             yield runs
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...basics.arrays import Array, narrowest
-from ...basics.threads import THREADS
+from ...basics.threads import thread_count
 from ..base import Tokenizer
 from ..scanning import Scanner
 from .engine import Definition
@@ -56,7 +56,7 @@ class SentencePieceTokenizer(Tokenizer):
 
     def scanner(self, *, running: bool) -> Scanner:
         def encode_texts(texts: list[str]) -> list[list[int]]:
-            return list(self._processor.encode(texts, num_threads=THREADS))
+            return list(self._processor.encode(texts, num_threads=thread_count()))
 
         return SubwordScanner(self, Definition(encode_texts, narrowest(self.vocab_size)), None)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...basics.arrays import Array, narrowest
 from ..base import Tokenizer
-from ..scanning import Frame, Scanner
+from ..scanning import Cut, Frame, Scanner
 from .engine import DISTRUSTED, Definition, Engine, agrees, odd_texts
 from .giga import GigaEngine
 from .pieces import PieceEngine
@@ -57,7 +57,10 @@ class SubwordTokenizer(Tokenizer):
 
     @cached_property
     def _size(self) -> int:
-        return int(max(self._backend.get_vocab().values())) + 1
+        own = self._backend.get_vocab_size(with_added_tokens=False)
+        if None in map(self._backend.id_to_token, range(own)):  # its ids have gaps
+            return int(max(self._backend.get_vocab().values())) + 1
+        return int(max([own - 1, *self._backend.get_added_tokens_decoder()])) + 1
 
     @property
     def vocab_size(self) -> int:
@@ -103,13 +106,19 @@ class SubwordTokenizer(Tokenizer):
         return str(self._backend.id_to_token(token) or "")
 
     def scanner(self, *, running: bool) -> Scanner:
-        definition = Definition(self._encode_texts, narrowest(self.vocab_size))
-        return SubwordScanner(self, definition, self._fast_engine(definition))
+        is_trusted = self.encoding_key not in DISTRUSTED
+        return SubwordScanner(self, self._defining_engine(), self._fast_engine if is_trusted else None)
 
-    def _fast_engine(self, definition: Definition) -> Engine | None:
-        if DISTRUSTED and self.fingerprint in DISTRUSTED:
-            return None
-        backend, text = self._encoding
+    def last_cut(self, data: bytes) -> Cut | None:
+        return SubwordScanner(self, self._defining_engine(), None).last_cut(data)
+
+    def _defining_engine(self) -> Definition:
+        return Definition(self._encode_texts, narrowest(self.vocab_size))
+
+    @cached_property
+    def _fast_engine(self) -> Engine | None:
+        """All shards share it, as it gets faster with each word that it has seen."""
+        (backend, text), definition = self._encoding, self._defining_engine()
         probes = odd_texts(each.content for each in self._backend.get_added_tokens_decoder().values())
         for cls in GigaEngine, PieceEngine:
             engine = cls.for_pipeline(backend, text, self.vocab_size, definition)
@@ -136,6 +145,9 @@ class SubwordTokenizer(Tokenizer):
     def _meaning(self) -> object:
         return [self.spellings(), self.eos_id, self.source_frame, self.target_frame]
 
+    def _encoding_state(self) -> dict[str, Any]:
+        return super()._encoding_state() | {"special_ids": [self.unk_id, self.eos_id, self.ids_read_as_special]}
+
     def _decode(self, ids: list[int]) -> str:
         eos = self.eos_id
         return str(self._backend.decode([token for token in ids if token != eos], skip_special_tokens=False))
@@ -150,7 +162,7 @@ class SubwordTokenizer(Tokenizer):
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickled backend forgets `encode_special_tokens`.
-        return {name: value for name, value in vars(self).items() if name not in ("_backend", "_encoding")}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
 
 def _with_tokens_hidden(definition: str, ids: set[int]) -> str:

@@ -1,0 +1,135 @@
+"""Divides a side's shards into the three shares, and counts what each holds."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..basics.arrays import Array
+from ..basics.cache import digest_of
+from ..basics.entries import EntryWriter
+from ..basics.spread import mapped
+from ..basics.threads import map_ahead
+from ..tokenizing.base import Tokenizer
+from .corpus import Corpus
+from .division import SHARES, Boundaries, Stretches, divide_running
+from .drafts import Spans
+from .part import Counts, HeldOut
+from .random_split import find_boundaries, shares_of_records
+from .recipe import Recipe
+from .shards import Side, count_in, tokens_counted
+
+# Generous, so that a chunk that is split off in bytes fills several windows. It decides which text is held out.
+_BYTES_PER_SUBWORD = 32
+_RECORDS_AT_ONCE = 1 << 18
+
+
+def held_out_of(recipe: Recipe, side: Side) -> HeldOut:
+    split, cache = recipe.split, recipe.cache
+    if split.is_trivial:
+        return HeldOut((np.zeros(0, np.int64),) * 2, None)
+    # Named by the keys themselves, so that a draft and its ids share these entries.
+    keys = digest_of([[shard.entry.files["keys"]["digest"] for shard in side.shards], list(map(repr, side.surplus))])
+
+    def find(_: EntryWriter) -> dict[str, Any]:
+        return recipe.describing("split") | {"boundaries": find_boundaries(side.keys(), split, recipe.name)}
+
+    def write(writer: EntryWriter) -> dict[str, Any]:
+        first = 0
+        for shares in shares_of_records(side.keys(), split.seed, boundaries):
+            for share in 1, 2:
+                writer.append(SHARES[share], first + np.flatnonzero(shares == share))
+            first += len(shares)
+        return recipe.describing("split")
+
+    found = (
+        split.boundaries or cache.entry([keys, split.fractions, split.seed, split.is_format1], find).facts["boundaries"]
+    )
+    boundaries = Boundaries(*map(tuple, found))
+    entry = cache.entry([keys, split.seed, boundaries], write)
+    val, test = (mapped(entry.path(name)).view(np.int64) for name in SHARES[1:])
+    return HeldOut((val, test), boundaries)
+
+
+def stretches_of(recipe: Recipe, side: Side, corpus: Corpus, tokenizer: Tokenizer | None) -> Stretches:
+    """A BPE that is fitted here sees a split made in bytes, so its ids are divided at the same bytes again.
+
+    Without a `tokenizer`, the corpus is those bytes.
+    """
+    split = recipe.split
+    is_fitted_bpe = tokenizer is None or (tokenizer.has_documents and tokenizer.fitted_kind and not recipe.holds_ids)
+    if split.chunk and is_fitted_bpe:
+        split = replace(split, chunk=split.chunk * _BYTES_PER_SUBWORD)
+    if tokenizer is None or not is_fitted_bpe or split.is_trivial or tokenizer.byte_lengths is None:
+        return divide_running(len(corpus.ids), split, recipe.name)
+    byte_lengths = tokenizer.byte_lengths
+
+    def write(writer: EntryWriter) -> dict[str, Any]:
+        sizes = list(map_ahead(lambda block: int(byte_lengths.take(block[0]).sum()), corpus.flat_blocks()))
+        in_bytes, passed, start = divide_running(sum(sizes), split, recipe.name), 0, 0
+        offsets = np.full_like(in_bytes.offsets, len(corpus.ids))
+        for (ids, _), size in zip(corpus.flat_blocks(), sizes, strict=True):
+            here = slice(*in_bytes.offsets.searchsorted([passed, passed + size]))
+            if here.start < here.stop:
+                offsets[here] = start + np.cumsum(byte_lengths.take(ids)).searchsorted(
+                    in_bytes.offsets[here] - passed, "right"
+                )
+            passed, start = passed + size, start + len(ids)
+        writer.append("offsets", offsets)
+        writer.append("shares", in_bytes.shares)
+        return recipe.describing("split")
+
+    entry = recipe.cache.entry(["stretches", side.key, repr(split)], write)
+    return Stretches(np.fromfile(entry.path("offsets"), np.int64), np.fromfile(entry.path("shares"), np.uint8))
+
+
+def spans_of(division: Stretches | HeldOut, corpus: Corpus, shares: tuple[int, ...]) -> Iterator[Spans]:
+    """Where the ids of some held-out shares are stored, in blocks."""
+    if isinstance(division, Stretches):
+        yield Spans(*division.spans(np.isin(division.shares, shares) & (np.diff(division.offsets) > 0)))
+        return
+    records = np.sort(np.concatenate([division.records[share - 1] for share in shares]), kind="stable")
+    for first in range(0, max(len(records), 1), _RECORDS_AT_ONCE):
+        starts, lengths = corpus.bounds(records[first : first + _RECORDS_AT_ONCE])
+        yield Spans(starts + len(corpus.prefix), starts + lengths)
+
+
+def counts_of_shares(
+    side: Side, corpus: Corpus, division: Stretches | HeldOut, tokenizer: Tokenizer, after: tuple[int, ...]
+) -> list[Counts]:
+    """The shards know their totals, so only what is held out is looked at. `after` follows each record or document."""
+    counted, is_running = tokens_counted(tokenizer), isinstance(division, Stretches)
+    frames = sum(token in counted["special"] for token in after)
+    totals = {name: side.total(name) for name in ("size", "records", *counted)}
+    surplus = totals["records"] - len(corpus)
+    totals |= {"special": max(totals["special"] - frames * totals["records"], 0), "lines": totals["lines"] * is_running}
+    totals |= {"size": totals["size"] - surplus * len(after), "records": len(corpus)}
+    shares = [totals]
+    for share in 1, 2:
+        held = dict.fromkeys(totals, 0)
+        for starts, stops in spans_of(division, corpus, (share,)):
+            held["size"] += int((stops - starts).sum())
+            sought = {name: tokens for name, tokens in counted.items() if totals[name]}
+            for ids in corpus.ids_in(starts, stops) if sought else ():
+                held |= {name: held[name] + count_in(ids, tokens) for name, tokens in sought.items()}
+            held["records"] += _ends_in(corpus, starts, stops) if is_running and "special" in sought else len(starts)
+        held["special"] = max(held["special"] - frames * held["records"], 0)
+        shares.append(held)
+    shares[0] = {name: total - shares[1][name] - shares[2][name] for name, total in totals.items()}
+    if isinstance(division, HeldOut):
+        each = len(corpus.prefix) - (corpus.frame_size > 0)  # a record's first token is no target
+        return [Counts(s["records"], s["size"] + each * s["records"], s["unknown"], s["special"]) for s in shares]
+    if corpus.ids[-1:][0] != tokenizer.line_end_id:
+        shares[division.shares[np.flatnonzero(np.diff(division.offsets))[-1]]]["lines"] += 1
+    # A stretch from the middle of one document has no EOS to count.
+    return [Counts(max(s["lines"], min(s["size"], 1)), s["size"], s["unknown"], s["special"]) for s in shares]
+
+
+def _ends_in(corpus: Corpus, starts: Array, stops: Array) -> int:
+    """How many documents of running text end in those spans."""
+    count = 0
+    for first in range(0, len(corpus), _RECORDS_AT_ONCE):
+        ends = np.add(*corpus.bounds(np.arange(first, min(first + _RECORDS_AT_ONCE, len(corpus)))))
+        count += int((ends.searchsorted(stops, "right") - ends.searchsorted(starts, "right")).sum())
+    return count
