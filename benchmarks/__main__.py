@@ -9,7 +9,7 @@ from pathlib import Path
 
 from seqfeed.datamodules.basics.cache import Cache
 
-from . import delivering, modelling, preparing, quality, scaling, subwords
+from . import delivering, modelling, preparing, quality, reading, scaling, subwords
 
 JOBS = {
     "words": preparing.words,
@@ -18,6 +18,7 @@ JOBS = {
     "pipelines": subwords.pipelines,
     "bpe": subwords.bpe,
     "tables": preparing.tables,
+    "formats": reading.formats,
     "windows": delivering.windows,
     "pairs": delivering.pairs,
     "packers": delivering.packers,

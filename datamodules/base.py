@@ -21,7 +21,7 @@ from .corpus.layouts import Layout
 from .corpus.part import Part
 from .corpus.sourcing import Sourcing
 from .corpus.splits import Splits
-from .formats.reading import Reading
+from .formats.reading import FormatName, Reading
 from .formats.registry import Data, Location
 from .serving.base import Request, Server
 from .serving.summary import SPLITS, Summary, summary_of
@@ -70,6 +70,7 @@ class TextDataModule(LightningDataModule, ABC):
         shuffle: bool = True,
         seed: int | None = None,
         drop_last: bool = False,
+        format: FormatName | None = None,
         encoding: str = "utf-8",
         newline: str | None = None,
         column: int | str | None = None,
@@ -109,13 +110,14 @@ class TextDataModule(LightningDataModule, ABC):
             shuffle: Whether each epoch of training has a new order.
             seed: Decides those orders. By default a resumed checkpoint's, else seed_everything's, else 0.
             drop_last: Leave the tail out of training, rather than pad and mask it.
+            format: What the files are, whatever their extensions say.
             encoding: How text files were saved.
             newline: "\n" makes a bare CR text rather than a line end.
             column: The column of a table to read, by name or by number from 0.
             columns: The source's and the target's columns.
             header: Whether a TSV or CSV file has one. Named columns imply it.
             delimiter: What separates columns, if not a comma in .csv and a tab elsewhere.
-            skip_rows: Lines to pass over above a table.
+            skip_rows: Lines to pass over at the top of each file.
             record: What one sequence or document of a text file is: line or file.
             dtype: The type of the ids in a .bin file.
             num_ids: How many ids there are, when they come without a vocabulary. By default, the largest plus 1.
@@ -139,7 +141,9 @@ class TextDataModule(LightningDataModule, ABC):
         sourcing = Sourcing(
             self.layout,
             {"train": train, "val": val, "test": test, "predict": predict},
-            Reading.from_options(encoding, newline, chosen, header, delimiter, skip_rows, record, dtype, num_ids),
+            Reading.from_options(
+                encoding, newline, chosen, header, delimiter, skip_rows, record, dtype, num_ids, format
+            ),
             Cache(cache_dir),
         )
         self._splits = (ExportedSplits if is_exported(train) else Splits)(
@@ -196,7 +200,7 @@ class TextDataModule(LightningDataModule, ABC):
     def summary(self, *splits: str) -> Summary:
         """Vocabulary sizes, and for each split its records, tokens, unknown rate, padding and what is left out."""
         served = {name: (self.part(name), self.feed.server(name)) for name in splits or SPLITS if self.has_split(name)}
-        return summary_of(served, self.tokenizers)
+        return summary_of(served, self.tokenizers, {name: self._splits.files(name) for name in served})
 
     def export(self, folder: Location) -> None:
         """Write the prepared corpus, with its vocabulary and splits, to a folder or address. That is then a source."""

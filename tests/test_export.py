@@ -17,6 +17,7 @@ from seqfeed.cli import main
 from seqfeed.datamodules import ChunkDataModule, DataError, PackedDataModule, ParallelDataModule
 from seqfeed.datamodules.corpus import export
 
+NO_FILES = {"files": None}
 ONLY_TRAIN = dict.fromkeys(["val", "test", "predict", "vocab"])
 
 
@@ -39,7 +40,11 @@ def test_an_export_gives_the_same_batches_without_the_files_or_the_cache(kind, o
     shutil.rmtree("raw"), shutil.rmtree("cache"), os.rename("written", "moved")
     exported = data_of(kind, train="moved", **ONLY_TRAIN)
     exported.load_state_dict(state)
-    assert what_follows(exported) == expected and exported.summary() == summary and not os.path.exists("cache/entries")
+    assert (
+        what_follows(exported) == expected
+        and exported.summary() | NO_FILES == summary | NO_FILES
+        and not os.path.exists("cache/entries")
+    )
 
 
 @pytest.mark.parametrize("kind", ["chunk", "packed", "parallel"])

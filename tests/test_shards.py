@@ -62,7 +62,7 @@ def outcome(data):
     return (
         served,
         references,
-        data.summary(),
+        data.summary() | {"files": None},
         [each.state_dict() for each in data.tokenizers],
         data.part("train").fingerprint,
     )

@@ -151,7 +151,7 @@ def test_an_ambiguous_table_is_refused_with_a_remedy_that_works(name, content, o
         ("a.csv", 'de,en\na,"b\nc,d\n', "line 2.*quotation"),
         ("a.tsv", "de\ten\na\tb\tc\n", "line 2, has 3 columns"),
         ("a.jsonl", '{"de": "a", "en": "b"}\n{"de": "c"}\n', "line 2, has no 'en'"),
-        ("a.jsonl", '[\n{"de": "a"}\n]', "line 1, is not JSON Lines"),
+        ("a.jsonl", '{"de": "a", "en": "b"}\n{"de": \n', "line 2, is not JSON Lines"),
         ("a.parquet", "PAR1", "can't be read as Parquet"),
         ("a.xlsx", "PK", "export it"),
     ],

@@ -72,6 +72,9 @@ class Cache:
                 "Free some space, or choose another folder with `cache_dir` or SEQFEED_CACHE."
             ) from error
 
+    def locked(self, subject: object) -> FileLock:
+        return self._lock(digest_of(["lock", subject]))
+
     def noted(self, subject: object, stamp: object) -> Any:
         """What `note` was told about a file, if that still has the stamp."""
         with suppress(OSError, ValueError):

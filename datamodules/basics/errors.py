@@ -7,8 +7,14 @@ MAX_RECORD_CHARS = 64_000_000
 MAX_VOCAB = 10_000_000
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*=[^\s'\"]*")
+# A password may hold slashes, but a port isn't one. In Azure's addresses, what stands before the @ is a container.
+_USER_INFO = re.compile(
+    r"(?<=://)(?:[^/\s:@]*:(?!\d+/|:)(?:(?!://)[^\s@])*|(?<!abfs://)(?<!abfss://)(?<!az://)[^/\s]*)(?:@[^/\s@]*(?=@))*@"
+)
+# Outside the web, a question mark with no value or token after it belongs to a glob.
+_QUERY = re.compile(
+    r"(https?://[^\s?'\"]*)\?[^\s'\"]*|(://[^\s?'\"]*)\?(?:[^\s'\"]*=[^\s'\"]*|[\w%+-]{5,}(?![^\s'\"]))"
+)
 
 
 class DataError(ValueError):
@@ -26,7 +32,7 @@ def printable(text: str) -> str:
 
 def redact(text: str) -> str:
     """Remove user names, passwords and query strings from the addresses in `text`."""
-    return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+    return _QUERY.sub(r"\1\2", _USER_INFO.sub("", text))
 
 
 def too_long(name: str, what: str, remedy: str) -> DataError:

@@ -19,6 +19,7 @@ from .corpus import Corpus
 from .dividing import counts_of_shares, held_out_of, spans_of, stretches_of
 from .division import SHARES, Stretches
 from .drafts import Drafts, Spans
+from .from_ids import SCORED
 from .from_text import REFERENCES
 from .id_shards import id_sides
 from .part import Counts, HeldOut, Prepared
@@ -65,14 +66,29 @@ class Preparation:
         if len(sides) == 2 and not recipe.holds_ids:
             shards = [Shard(shard.entry, REFERENCES) for shard in sides[1].shards]
             references = Side(shards, (), 0, sides[1].surplus).corpus(self._restore)
+        scored = None
+        if SCORED in sides[0].shards[0].entry.facts["sides"]:
+            scored = Side([Shard(shard.entry, SCORED) for shard in sides[0].shards], (), 0)
         split = division.boundaries if isinstance(division, HeldOut) else [each.tolist() for each in division]
-        content = [self._content(side) for side in sides], batch_offsets is None or batch_offsets.tolist()
+        content = (
+            [self._content(side) for side in sides + [scored] * bool(scored) if side],
+            batch_offsets is None or batch_offsets.tolist(),
+        )
         whole = digest_of([content, split, recipe.split.seed if isinstance(division, HeldOut) and split else None])
         fingerprints = [digest_of([whole, share]) for share in range(len(SHARES))]
         counts = self._counts(corpora, division, whole)
         types = [self._format1_type(*each) for each in zip(sides, corpora, tokenizers, strict=False)]
         return Prepared(
-            recipe.name, corpora, division, counts, fingerprints, types, recipe.cache, references, batch_offsets
+            recipe.name,
+            corpora,
+            division,
+            counts,
+            fingerprints,
+            types,
+            recipe.cache,
+            references,
+            batch_offsets,
+            scored.corpus(self._restore).ids if scored else None,
         )
 
     @cached_property

@@ -15,7 +15,7 @@ from ..basics.cache import Cache, digest_of
 from ..basics.errors import DataError, redact
 from ..basics.progress import bar_for
 from ..basics.spread import Extent, Spread, mapped
-from ..formats import remote
+from ..formats import addresses, remote
 from ..formats.folders import Folder
 from ..tokenizing.base import Tokenizer
 from ..tokenizing.stored import tokenizer_from_state
@@ -63,6 +63,10 @@ def _identity(prepared: Prepared) -> str:
     return digest_of([prepared.fingerprints, prepared.counts, references])[:12]
 
 
+def _in_blocks(values: Spread) -> Iterator[Array]:
+    return (values[start : start + (1 << 22)] for start in range(0, len(values), 1 << 22))
+
+
 def _is_there(folder: Folder, described: dict[str, Any]) -> bool:
     return all(folder.size(name) == size for name, size in described["sizes"].items())
 
@@ -79,6 +83,7 @@ class _Writer:
             "sides": [self._side(f"side{n}", each, has_records=has_records) for n, each in enumerate(prepared.corpora)],
             "references": prepared.references and self._side("references", prepared.references, has_records=True),
             "batch_offsets": None if prepared.batch_offsets is None else self._whole("batches", prepared.batch_offsets),
+            "scored": prepared.scored and self._files("scored", _in_blocks(prepared.scored)),
             "counts": prepared.counts,
             "fingerprints": prepared.fingerprints,
             "format1_types": prepared.format1_types,
@@ -180,12 +185,13 @@ class Exported:
             self.cache,
             described["references"] and corpus(described["references"]),
             described["batch_offsets"] and whole(described["batch_offsets"]),
+            described["scored"] and spread(described["scored"], "u1", []),
         )
 
     def _path(self, name: str, size: int | None = None) -> str:
         folder = Folder(self.location)
         if _OWN_NAME.fullmatch(name):
-            is_remote = remote.is_address(self.location)
+            is_remote = addresses.is_address(self.location)
             path = remote.download(folder.address_of(name), self.cache) if is_remote else Path(folder.address_of(name))
             if path.is_file() and size in (None, path.stat().st_size):
                 return str(path)

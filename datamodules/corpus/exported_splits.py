@@ -1,18 +1,21 @@
 """A DataModule's data when `train` is a folder that `export` wrote, which settles the vocabulary and the splits."""
 
+import glob
 import json
 import os
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..basics.errors import DataError, redact
-from ..formats import remote
+from ..formats import addresses
+from ..formats.finding import local_path
 from ..formats.folders import Folder
 from ..formats.registry import IN_MEMORY, as_logged
 from ..tokenizing.base import Tokenizer, same_ids
 from .division import Split
 from .export import MANIFEST, Exported
 from .part import Prepared
+from .sourcing import Files
 from .splits import Splits
 
 _PREPARING_OPTIONS = (
@@ -30,6 +33,7 @@ _READING_OPTIONS = (
     "record",
     "dtype",
     "num_ids",
+    "format",
 )
 
 
@@ -48,9 +52,9 @@ def is_exported(given: object) -> bool:
     if not isinstance(given, str | os.PathLike):
         return False
     location = os.fspath(given)
-    if not remote.is_address(location):
-        return os.path.isfile(os.path.join(os.path.expanduser(location.removeprefix("file://")), MANIFEST))
-    if os.path.splitext(redact(location).rstrip("/"))[1][1:].isalpha():  # a file's address
+    if not addresses.is_address(location):
+        return os.path.isfile(os.path.join(local_path(location), MANIFEST))
+    if addresses.names_a_file(location) or glob.has_magic(redact(location)) or "::" in location:
         return False
     try:
         folder = Folder(location)
@@ -110,6 +114,10 @@ class ExportedSplits(Splits):
                 f"{redact(self._exported.location)} was prepared with another vocabulary than the checkpoint or "
                 "`vocab` has. Export the text again, with that as `vocab`."
             )
+
+    def files(self, name: str) -> Files:
+        is_stored = name in self._stored or self.sourcing.given[name] is None
+        return Files([redact(self._exported.location)], []) if is_stored else super().files(name)
 
     def use_split(self, split: Split) -> None:
         """The folder's own stays. If a resumed run had another, the data's fingerprint tells."""

@@ -15,6 +15,8 @@ from .jobs import Job
 from .keys import KeysOfIds
 from .shards import SideWriter
 
+SCORED = "scored"
+
 
 @dataclass(frozen=True)
 class IdJob(Job):
@@ -29,20 +31,26 @@ class IdJob(Job):
     copies: bool
     has_keys: bool
     """Whether its records are hashed, for a random split."""
+    has_labels: bool
+    """Whether any source of the corpus says which ids are scored."""
 
     def recipe(self) -> object:
-        options = [self.sides, self.spaces, self.counted, self.has_records, self.copies, self.has_keys]
+        options = [self.sides, self.spaces, self.counted, self.has_records, self.copies, self.has_keys, self.has_labels]
         return ["ids", [source.key for source in self.sources], asdict(self.sources[0].reading), options]
 
     def build(self, writer: EntryWriter) -> dict[str, Any]:
         sides = [SideWriter(writer, side, each, copies=self.copies) for side, each in enumerate(self.counted)]
         keys, highest, prefix, all_end_in_eos = None, 0, None, True
+        scored = SideWriter(writer, SCORED, {}) if self.has_labels else None
         writer.append("keys", b"")
         for blocks in self._blocks():
             for side, block in enumerate(blocks):
                 ends = offsets_of(block.lengths)[1:] if block.lengths is not None else block.ends
                 highest = max(highest, self._highest(block.values, side))
                 sides[side].append(self._as_stored(block.values, side), np.zeros(0, int) if ends is None else ends)
+                if scored:
+                    marks = np.ones(len(block.values), bool) if block.scored is None else block.scored
+                    scored.append(marks.view(np.uint8), np.zeros(0, int))
                 if side or ends is None or not self.has_records:
                     continue
                 prefix = self._prefix if block.lengths is None else ()
@@ -58,7 +66,7 @@ class IdJob(Job):
                 writer.append("batch_sizes", blocks[0].batch_sizes)
         return {
             "holds": "ids" if self.copies else "index of ids",
-            "sides": dict(enumerate(side.facts() for side in sides)),
+            "sides": dict(enumerate(side.facts() for side in sides)) | ({SCORED: scored.facts()} if scored else {}),
             "highest": highest,
             "prefix": prefix,
             "all_end_in_eos": all_end_in_eos,
@@ -82,7 +90,7 @@ class IdJob(Job):
         for block in self._with_ends(stream) if self.has_records else stream:
             if block.values.dtype.kind == "f" and not self.has_records:
                 raise DataError(f"{source.name} holds floats. Pass integer ids, or give vectors to PackedDataModule.")
-            yield [block if self.has_records else IdBlock(block.values)]
+            yield [block if self.has_records else IdBlock(block.values, scored=block.scored)]
 
     def _with_ends(self, blocks: Iterable[IdBlock]) -> Iterator[IdBlock]:
         """A stream without an index is cut after each EOS, or kept whole."""

@@ -17,9 +17,10 @@ from .shards import Shard, Side, tokens_counted
 def id_sides(recipe: Recipe) -> list[Side]:
     """Files with an index are read side by side, and the Lua loaders' pairs together."""
     tokenizers = [each for each in recipe.tokenizers if each.kind != "ids"]
-    sources = [[parts[0] for parts in parts_of(each, [None] * len(each), recipe.workers)] for each in recipe.sources]
+    parts = [parts_of(each, [None] * len(each), recipe.workers) for each in recipe.sources]
+    sources = [[part for own in side for part in own] for side in parts]
     if not recipe.layout.has_pairs:
-        recipe.check_no_text_twice([[source] for source in sources[0]])
+        recipe.check_no_text_twice(parts[0])
         return [_one_side(recipe, sources[0], tokenizers)]
     if not tokenizers:
         raise DataError(f"{recipe.name} needs its dictionaries. Pass vocab={{'source': ..., 'target': ...}}.")
@@ -45,9 +46,7 @@ def _one_side(recipe: Recipe, sources: list[Any], tokenizers: list[Tokenizer]) -
     copies, has_records = None in types or len(set(types)) > 1, recipe.layout.has_records
     entries = _entries(recipe, [[source] for source in sources], 0, tokenizers, copies=copies)
     shards = [
-        Shard(
-            entry, 0, None if copies else (extent, None if source.compression else Watched(source.name, source.stamp))
-        )
+        Shard(entry, 0, None if copies else (extent, Watched(source.name, source.stamp) if source.is_plain else None))
         for entry, extent, source in zip(entries, extents, sources, strict=True)
     ]
     prefixes = {tuple(entry.facts["prefix"]) for entry in entries if entry.facts["prefix"] is not None} or {()}
@@ -73,5 +72,6 @@ def _entries(
         tokens_counted(each) | {"special": []} for each in tokenizers[: sides or 1]
     ] or [{}]
     has_keys = has_records and not recipe.split.is_trivial
-    jobs = [IdJob(each, sides, spaces, counted, has_records, copies, has_keys) for each in files]
+    has_labels = not recipe.layout.has_pairs and any(each[0].has_labels for each in files)
+    jobs = [IdJob(each, sides, spaces, counted, has_records, copies, has_keys, has_labels) for each in files]
     return entries_of(jobs, recipe.cache, recipe.workers, "Checking ids")

@@ -13,7 +13,7 @@ from ..basics.cache import Cache, digest_of
 from ..basics.entries import Entry, EntryWriter
 from ..basics.errors import DataError
 from ..basics.workers import Task, Workers
-from ..formats.files import File
+from ..formats import archives
 from ..formats.source import Cutter, Source, origins_of
 from ..tokenizing.base import Tokenizer
 from ..tokenizing.stored import tokenizer_from_state
@@ -93,11 +93,16 @@ def grouped_by_content(parts: Sequence[S]) -> list[list[S]]:
     groups: list[list[S]] = []
     is_closed = True
     for part in parts:
-        if is_closed or part.size >= _GROUP_BYTES or type(part) is not type(groups[-1][0]):
+        is_apart = is_closed or part.size >= _GROUP_BYTES
+        if not groups or not _are_alike(groups[-1][-1], part) or (is_apart and not part.stream):
             groups.append([])
         groups[-1].append(part)
         is_closed = int(part.digest[:8], 16) * _GROUP_BYTES < part.size << 32
     return groups
+
+
+def _are_alike(first: Source, second: Source) -> bool:
+    return (type(first), first.reading, first.stream) == (type(second), second.reading, second.stream)
 
 
 def entries_of(jobs: Sequence[Job], cache: Cache, workers: Workers, label: str) -> list[Entry]:
@@ -106,7 +111,7 @@ def entries_of(jobs: Sequence[Job], cache: Cache, workers: Workers, label: str) 
     for wait in False, True:
         missing = [number for number, entry in enumerate(entries) if entry is None]
         tasks = [Task(partial(_built, jobs[number], cache, wait=wait), jobs[number].size) for number in missing]
-        are_files = all(isinstance(jobs[number].sources[0], File) for number in missing)
+        are_files = all(jobs[number].sources[0].is_on_disk for number in missing)
         for number, entry in (workers if are_files else workers.in_this_process).results(tasks, label):
             if entry and workers.executor and not cache.find(jobs[missing[number]].key):
                 raise _not_shared(cache)
@@ -119,6 +124,7 @@ def _built(job: Job, cache: Cache, *, wait: bool) -> Entry | None:
         try:
             return {"sources": origins_of(job.sources), **job.build(writer)}
         finally:
+            archives.release()
             if changed := [source for source in job.sources if source.has_changed]:
                 raise DataError(f"{changed[0].name} changed while it was being read. Run again once it is written.")
 

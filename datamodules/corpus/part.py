@@ -9,6 +9,7 @@ import numpy as np
 
 from ..basics.arrays import Array, every_place
 from ..basics.cache import Cache
+from ..basics.spread import Spread
 from .corpus import Corpus
 from .division import Boundaries, Stretches
 from .fingerprint import format1_fingerprint
@@ -47,6 +48,8 @@ class Prepared:
     references: Corpus | None = None
     batch_offsets: Array | None = None
     """The first record of each batch that the files themselves have, and then the number of records."""
+    scored: Spread | None = None
+    """A 1 for each id that is scored as a target, if not all are."""
 
 
 @dataclass(frozen=True)

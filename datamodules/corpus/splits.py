@@ -9,15 +9,16 @@ from typing import Any
 from ..basics.errors import DataError
 from ..basics.threads import using_threads
 from ..basics.workers import Workers
-from ..formats import named
+from ..formats import archives, named
 from ..formats.fairseq import data_bin
+from ..formats.registry import splits_in
 from ..tokenizing.base import Tokenizer
 from ..tokenizing.options import Choice, Tokenizing
 from .building import Preparation
 from .division import SHARES, Split
 from .part import Part, Prepared
 from .recipe import Recipe
-from .sourcing import Sourcing
+from .sourcing import Files, Sourcing
 
 
 @dataclass
@@ -38,9 +39,12 @@ class Splits:
     def __post_init__(self) -> None:
         given = self.sourcing.given
         train = given["train"]
-        brought = data_bin(train)
         if named.is_named(train):
             brought = {name: train for name in (*SHARES, "vocab") if named.has_part(train, name)}
+        else:
+            brought = data_bin(train) or dict.fromkeys(
+                splits_in(train, self.sourcing.reading, self.sourcing.cache), train
+            )
         given |= {
             name: brought[name] for name in SHARES if name in brought and (name == "train" or given[name] is None)
         }
@@ -73,6 +77,17 @@ class Splits:
     def prepared(self, name: str) -> Prepared:
         with self._preparing():
             return self._preparation(name).prepared
+
+    def files(self, name: str) -> Files:
+        """A file that another split reads isn't passed over."""
+        read, passed_over = self.sourcing.files.get(name, Files([], []))
+        same = [
+            other for other, given in self.sourcing.given.items() if passed_over and given is self.sourcing.given[name]
+        ]
+        for other in same:
+            self.sourcing.sources(other)
+        used = {path for other in same for path in self.sourcing.files[other].read}
+        return Files(read, [path for path in passed_over if path not in used] if same[:1] == [name] else [])
 
     def own_sets(self) -> dict[str, Prepared]:
         """The corpus of each split that isn't a share of training's."""
@@ -137,6 +152,8 @@ class Splits:
             self.sourcing.forget()
             self._preparations.clear()
             raise
+        finally:
+            archives.release()
 
     def _has_vocabulary(self) -> bool:
         return self.has_fixed_vocabulary or (self._is_given("train") and self._preparation("train").has_vocabulary)

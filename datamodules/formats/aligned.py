@@ -1,9 +1,14 @@
 """The two sides of pairs, which go line by line."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import and_
 from typing import Any, NamedTuple
 
 from ..basics.errors import DataError
+from .compression import DECOMPRESSORS
 from .source import Source, names_of
 
 SIDES = ("source", "target")
@@ -21,6 +26,32 @@ def by_side(option: str, mapping: Mapping[str, Any], needed: tuple[str, ...]) ->
     if not set(needed) <= set(mapping) <= set(SIDES):
         raise DataError(f"`{option}` must have the keys {' and '.join(needed)}, but has {list(mapping)}.")
     return [mapping[side] for side in needed]
+
+
+def paired_by_name(sources: list[Source], targets: list[Source]) -> list[Source]:
+    """The targets in the order of their sources, for two sides that were each found by a folder or a glob."""
+    if min(len(sources), len(targets)) == 1:
+        return targets
+    own, theirs = _distinguishing(sources), _distinguishing(targets)
+    by_name = dict(zip(theirs, targets, strict=True))
+    if sorted(own) != sorted(by_name) or len(by_name) < len(targets):
+        pairs = zip([*own, *theirs], [*sources, *targets], strict=True)
+        lone = next((file for name, file in pairs if (name in own) != (name in by_name)), sources[0])
+        raise DataError(
+            f"The files of the two sides can't be paired by their names: {lone.name} has no clear partner. "
+            "Name them alike, or list each side's files in the same order."
+        )
+    return [by_name[name] for name in own]
+
+
+def _distinguishing(files: list[Source]) -> list[tuple[str, ...]]:
+    """Each name's words and numbers, less those that all have, such as the folder and the language."""
+    names = [[word for word in re.findall(r"\d+|[^\W\d_]+", file.name) if word not in DECOMPRESSORS] for file in files]
+    common = reduce(and_, map(Counter, names))
+    for words in names:
+        for word in common.elements():
+            words.remove(word)
+    return list(map(tuple, names))
 
 
 def in_all(tallies: Sequence[Tally], sources: Sequence[Source]) -> Tally:

@@ -2,10 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
-from ..basics.errors import MAX_RECORD_CHARS
+from ..basics.errors import MAX_RECORD_CHARS, DataError
 from .blocks import TextBlock
+from .files import File
+from .source import BLOCK_BYTES
 from .tables import Columns, Table, is_empty
 
 
@@ -20,10 +23,42 @@ class ArrowTable(Table):
             yield from [plain] if plain else self.columns_of(_rows(table, chosen), count, first)
             first += len(table)
 
+    def first_record(self) -> dict[str, Any]:
+        table = next(filter(len, self.arrow_tables()), None)
+        return {} if table is None else dict(table.slice(0, 1).flatten().to_pylist()[0])
+
+    def lists(self, names: list[str]) -> Iterator[tuple[int, list[Any]]]:
+        first = 1
+        for nested in self.arrow_tables():
+            table = nested.flatten()
+            if missing := set(names) - set(table.column_names):
+                raise DataError(f"{self.name} has no column {min(missing)!r}, as the first file has. Leave it out.")
+            yield first, [table.column(name).combine_chunks() for name in names]
+            first += len(table)
+
     def _tables(self, count: int) -> Iterator[tuple[Any, list[int]]]:
         for nested in self.arrow_tables():
             table = nested.flatten()
             yield table, self.choose(count, table.column_names, table.num_columns)
+
+
+class ArrowFile(File, ArrowTable):
+    """A stream, as `save_to_disk` writes, or a Feather file."""
+
+    def arrow_tables(self) -> Iterator[Any]:
+        import pyarrow as pa
+
+        try:
+            with self.seekable() as given, pa.OSFile(given) if isinstance(given, str) else nullcontext(given) as file:
+                is_stream = file.read(6) != b"ARROW1"
+                file.seek(0)
+                reader = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file)
+                for batch in reader if is_stream else map(reader.get_batch, range(reader.num_record_batches)):
+                    batch.validate(full=True)
+                    at_once = BLOCK_BYTES // (batch.nbytes // max(len(batch), 1) + 1) + 1
+                    yield from (pa.table(batch.slice(first, at_once)) for first in range(0, len(batch), at_once))
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"{self.name} can't be read as Arrow: {error}. Get a whole copy.") from error
 
 
 def plain_columns(columns: list[Any]) -> Columns | None:

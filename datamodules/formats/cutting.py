@@ -22,7 +22,7 @@ def part_size(done: int) -> int:
 
 def spans_of(file: File, cutter: Cutter | None) -> list[Span]:
     """After line ends, or where the `cutter` allows. Only plain UTF-8 can be entered in the middle."""
-    if file.compression or file.reading.skip_rows or codecs.lookup(file.reading.encoding).name != "utf-8":
+    if not file.is_plain or file.reading.skip_rows or codecs.lookup(file.reading.encoding).name != "utf-8":
         return []
     cut_near: Callable[[IO[bytes]], Span | None] = partial(_cut_by, cutter) if cutter else _after_line
     spans, start, place = [], 0, 0

@@ -4,6 +4,7 @@ import csv
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,8 +12,8 @@ from ..basics.errors import MAX_RECORD_CHARS, DataError
 from .arrow import plain_columns
 from .cutting import spans_of
 from .files import File, Span
-from .source import Cutter
-from .tables import Columns, Table, preview
+from .source import Cutter, Source
+from .tables import Columns, Table, places_of, preview
 from .text import line_blocks, line_count, whole_lines
 
 _SAMPLE_LINES = 30
@@ -31,6 +32,7 @@ class _Shape(NamedTuple):
 class DelimitedFile(File, Table):
     usual_delimiter: ClassVar[str]
     has_quoting: ClassVar[bool]
+    other_remedies = ", or check `delimiter` and `skip_rows`"
 
     @property
     def delimiter(self) -> str:
@@ -40,6 +42,28 @@ class DelimitedFile(File, Table):
     def _numbered_rows(self, lines: Iterable[str], first: int) -> Iterator[Row]:
         """The rows that aren't empty, each with the number of its first line."""
 
+    def refined(self) -> Source:
+        """Where named columns are found in only one way of reading the file, that is the way."""
+        if not (named := [column for column in self.reading.columns if isinstance(column, str)]):
+            return self
+        lines = next(whole_lines(self, skipped=self.reading.skip_rows), b"")[:100_000].decode(errors="ignore")
+        opening = lines.replace("\r", " ").split("\n")[:_SAMPLE_LINES]
+
+        def has_columns(delimiter: str, *, quoted: bool) -> bool:
+            rows = (
+                next(csv.reader([line], delimiter=delimiter)) if quoted else line.split(delimiter) for line in opening
+            )
+            return any(all(places_of(column, cells) for column in named) for cells in rows)
+
+        if has_columns(self.delimiter, quoted=self.has_quoting):
+            return self
+        ways = [each for each in self.reading.delimiter or _SEPARATORS if has_columns(each, quoted=True)]
+        if len(ways) != 1 and self.delimiter not in ways:
+            return self
+        return self.read_as(
+            CsvFile, reading=replace(self.reading, delimiter=ways[0] if len(ways) == 1 else self.delimiter)
+        )
+
     def context(self, count: int) -> object:
         return None if self.starts_file else self._shape(count)
 
@@ -48,7 +72,7 @@ class DelimitedFile(File, Table):
         if not (shape := self._shape(count)):
             return
         line, held = shape.first_line if self.starts_file else 1, b""
-        blocks = _from_line(line, whole_lines(self, aligned=not self.has_quoting))
+        blocks = whole_lines(self, aligned=not self.has_quoting, skipped=line - 1)
         for block in blocks:
             data, held = self._whole_rows(held + block)
             if not data:  # it isn't sure where a row ends, so the rest is read row by row
@@ -95,7 +119,7 @@ class DelimitedFile(File, Table):
         lines = islice(chain.from_iterable(line_blocks(whole, aligned=not self.has_quoting)), skipped, None)
         opening = list(islice(lines, _SAMPLE_LINES))
         csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
-        if self.reading.delimiter is None:
+        if self.reading.delimiter is None and not any(isinstance(column, str) for column in self.reading.columns):
             _refuse_other_separator(self, opening)
         if not (sample := list(islice(whole._numbered_rows(chain(opening, lines), skipped + 1), _SAMPLE_LINES))):
             return None
@@ -162,13 +186,6 @@ class CsvFile(DelimitedFile):
             ) from None
 
 
-def _from_line(number: int, blocks: Iterable[bytes]) -> Iterator[bytes]:
-    for data in blocks:
-        if rest := data.split(b"\n", number - 1)[-1] if number > 1 else data:
-            yield rest
-        number -= line_count(data) if number > 1 else 0
-
-
 def _filled(cells: list[str]) -> int:
     """How many cells there are up to the last one with something in it."""
     return max(number for number, cell in enumerate(cells, 1) if cell.strip())
@@ -209,7 +226,7 @@ def _refuse_other_separator(file: DelimitedFile, opening: list[str]) -> None:
 
 def _refuse_title(file: File, sample: list[Row], named: list[str], has_header: bool) -> None:
     def holds_names(cells: list[str]) -> bool:
-        return set(named) <= {cell.strip() for cell in cells}
+        return all(places_of(column, cells) for column in named)
 
     first = sample[0][1]
     if named:

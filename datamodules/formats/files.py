@@ -1,17 +1,19 @@
 """A file as a source: its bytes, and its parts."""
 
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeVar
-
-import fsspec
+from typing import IO, Any, Self, TypeVar
 
 from ..basics.cache import Cache, is_settled, stamp_of
 from ..basics.entries import EntryWriter, hash_file
 from ..basics.errors import DataError
 from ..basics.progress import on_bytes_read
-from . import remote
+from . import addresses
+from .archives import Member
+from .compression import DECOMPRESSORS
 from .source import BLOCK_BYTES, Cutter, Source
 
 Format = TypeVar("Format", bound="File")
@@ -32,6 +34,21 @@ class File(Source):
     cache: Cache = field(repr=False)
     span: Span | None = None
     """For a part of the file, its bytes."""
+    member: Member | None = None
+    """If it lies in an archive, which the path and the stamp are then those of."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its content lies at its path as it is."""
+        return not (self.compression or self.member)
+
+    @property
+    def is_on_disk(self) -> bool:
+        return True
+
+    @property
+    def stream(self) -> object:
+        return self.member and self.member.archive.compression and self.member.archive
 
     @property
     def key(self) -> list[object]:
@@ -39,7 +56,7 @@ class File(Source):
 
     @property
     def origin(self) -> str:
-        return self.name if remote.is_address(self.name) else str(self.path)
+        return self.name if addresses.is_address(self.name) else str(self.path)
 
     @property
     def has_changed(self) -> bool:
@@ -58,13 +75,15 @@ class File(Source):
 
     @property
     def whole(self) -> Self:
-        return self._part(None, "")
+        return self._part(None, "") if self.span else self
 
     def read_as(self, format: type[Format], **changes: Any) -> Format:
         return format(**vars(self) | changes)
 
     def parts(self, cutter: Cutter | None) -> list[Self]:
         """They are noted, and found anew only when the file's stamp has changed."""
+        if self.member:
+            return [self]
         was_settled = is_settled(self.stamp)
         try:
             spans: list[Any] = self._spans(cutter) if self.size >= _NOTED_SIZE else []
@@ -76,7 +95,7 @@ class File(Source):
         return [self._part(span, digest) for span, digest in found]
 
     def known_parts(self, cutter: Cutter | None) -> list[Self] | None:
-        if self.size < _NOTED_SIZE:
+        if self.size < _NOTED_SIZE or self.member:
             return self.parts(cutter)
         found = self.cache.noted(self._subject(cutter), self.stamp)
         return found and [self._part(span and tuple(span), digest) for span, digest in found]
@@ -99,37 +118,41 @@ class File(Source):
     def byte_blocks(self) -> Iterator[bytes]:
         """The content, decompressed."""
         report = on_bytes_read.get()
-        try:
-            raw = open(self.path, "rb", buffering=0)  # noqa: SIM115
-        except OSError as error:
-            raise unreadable(self.name, error) from error
-        with raw:
-            done = raw.seek(self.span[0]) if self.span else 0
-            for block in self._decompressed(raw) if self.compression else self._plain(raw):
+        with self._raw() as raw:
+            done, left = raw.seek(self.span[0]) if self.span else 0, self.size
+            file = DECOMPRESSORS[self.compression](raw) if self.compression else raw
+            while left and (block := file.read(min(BLOCK_BYTES, left) if self.is_plain else BLOCK_BYTES)):
                 report((place := raw.tell()) - done)
-                done = place
+                done, left = place, left - len(block) * self.is_plain
                 yield block
 
-    def _plain(self, raw: Any) -> Iterator[bytes]:
-        left = self.size
-        while left and (block := raw.read(min(BLOCK_BYTES, left))):
-            left -= len(block)
-            yield block
+    @contextmanager
+    def seekable(self) -> Iterator[Any]:
+        """A path or an open file, for libraries that take either."""
+        if self.member and not self.compression:
+            with self._raw() as raw:
+                yield raw
+        else:
+            yield str(self.seekable_path())
 
-    def _decompressed(self, raw: Any) -> Iterator[bytes]:
+    @contextmanager
+    def _raw(self) -> Iterator[IO[bytes]]:
         try:
-            file = fsspec.compression.compr[self.compression](raw, mode="rb")
-            while block := file.read(BLOCK_BYTES):
-                yield block
+            with self.member.open() if self.member else open(self.path, "rb", buffering=0) as raw:
+                yield raw
+        except (DataError, CancelledError):
+            raise
         except Exception as error:  # each decompressor has exceptions of its own
+            if isinstance(error, OSError) and error.strerror:
+                raise unreadable(self.name, error) from error
             raise DataError(
-                f"{self.name} can't be read as {self.compression}: {error}. "
+                f"{self.name} can't be read{f' as {self.compression}' * bool(self.compression)}: {error}. "
                 "It may be cut short or misnamed; get a whole copy."
             ) from error
 
     def seekable_path(self) -> Path:
         """A path for formats that can't be streamed: the file itself, or a decompressed copy in the cache."""
-        if not self.compression:
+        if self.is_plain:
             return self.path
 
         def decompress(writer: EntryWriter) -> dict[str, Any]:

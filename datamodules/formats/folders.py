@@ -6,17 +6,16 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from ..basics.errors import printable, redact
-from . import remote
+from . import addresses
+from .finding import local_path
 
 
 class Folder:
     def __init__(self, location: str) -> None:
-        self.name, self._is_remote = printable(redact(location)), remote.is_address(location)
-        self._location = (
-            location if self._is_remote else os.path.abspath(os.path.expanduser(location.removeprefix("file://")))
-        )
+        self.name, self._is_remote = printable(redact(location)), addresses.is_address(location)
+        self._location = location if self._is_remote else os.path.abspath(local_path(location))
         with self._reported():
-            self._system, self._path = remote.locate(self._location)
+            self._system, self._path = addresses.locate(self._location)
 
     def address_of(self, name: str) -> str:
         return _inside(self._location, name, has_query=self._is_remote)
@@ -65,7 +64,7 @@ class Folder:
         return _inside(self._path, name, has_query=self._is_remote)
 
     def _reported(self, action: str = "read") -> AbstractContextManager[None]:
-        return remote.reported(self._location, action)
+        return addresses.reported(self._location, action)
 
 
 def _inside(folder: str, name: str, *, has_query: bool) -> str:

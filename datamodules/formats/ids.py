@@ -12,7 +12,7 @@ from ..basics.cache import digest_of, is_settled
 from ..basics.errors import DataError
 from ..basics.progress import on_bytes_read
 from .files import File
-from .source import BLOCK_IDS, Cutter, IdBlock, IdSource, IdSpace
+from .source import BLOCK_IDS, Cutter, IdBlock, IdSource, IdSpace, Source
 
 _LLM_C_TYPES = {20240520: "<u2", 20240801: "<u4"}
 _LLM_C_HEADER_BYTES = 1024
@@ -24,7 +24,7 @@ class FlatIdFile(File, IdSource):
 
     def known_parts(self, cutter: Cutter | None) -> list[Self] | None:
         """Hashing it would read it twice, so it is known by its stamp."""
-        if not is_settled(self.stamp):
+        if self.member or not is_settled(self.stamp):
             return super().known_parts(cutter)
         return [self._part(None, digest_of([str(self.path), self.stamp]))]
 
@@ -35,30 +35,64 @@ class FlatIdFile(File, IdSource):
         return self.flat()
 
     def flat(self) -> np.memmap:
+        ids = self._checked_map()
+        if ids.ndim != 1 or ids.dtype.kind not in "iu":
+            raise DataError(
+                f"{self.name} holds {ids.dtype} of shape {ids.shape}. Save ids as integers, flat or in rows."
+            )
+        return ids
+
+    def _checked_map(self) -> np.memmap:
         path = self.seekable_path()
         if not path.stat().st_size:
             raise DataError(f"{self.name} is empty. Pass a file with ids in it.")
         try:
-            ids = self._map(path)
+            return self._map(path)
         except DataError:
             raise
         except (ValueError, EOFError) as error:
             raise DataError(
                 f"{self.name} can't be read as ids: {error}. Check `dtype`, and that it is whole."
             ) from error
-        if ids.ndim != 1 or ids.dtype.kind not in "iu":
-            raise DataError(
-                f"{self.name} holds {ids.dtype} of shape {ids.shape}. Save ids as one flat array of integers."
-            )
-        return ids
 
 
 class NpyFile(FlatIdFile):
+    """In one of two dimensions, each row is a record, taken as it is."""
+
+    def blocks(self, space: IdSpace | None) -> Iterator[IdBlock]:
+        if (rows := self._rows()) is None:
+            yield from super().blocks(space)
+            return
+        at_once = max(BLOCK_IDS // rows.shape[1], 1)
+        for first in range(0, len(rows), at_once):
+            block = np.array(self._map(Path(str(rows.filename)))[first : first + at_once])  # mapped only for as long
+            yield IdBlock(block.ravel(), np.full(len(block), rows.shape[1]))
+
+    def mapped(self) -> np.memmap | None:
+        if (rows := self._rows()) is None:
+            return self.flat()
+        return (
+            np.memmap(str(rows.filename), rows.dtype, "r", rows.offset, rows.size) if rows.flags.c_contiguous else None
+        )
+
+    @property
+    def is_taken_as_given(self) -> bool:  # type: ignore[override]
+        return self._rows() is not None
+
+    def _rows(self) -> np.memmap | None:
+        ids = self._checked_map()
+        return ids if ids.ndim == 2 and ids.size and ids.dtype.kind in "iu" else None
+
     def _map(self, path: Path) -> np.memmap:
         return np.lib.format.open_memmap(path, mode="r")
 
 
 class BinFile(FlatIdFile):
+    def refined(self) -> Source:
+        """For a file that `format` only calls ids."""
+        is_npy = self.reading.format and next(self.byte_blocks(), b"").startswith(np.lib.format.MAGIC_PREFIX)
+        return self.read_as(NpyFile) if is_npy else self
+
     def _map(self, path: Path) -> np.memmap:
         header = np.fromfile(path, "<i4", 3).tolist()
         if len(header) == 3 and header[0] in _LLM_C_TYPES:

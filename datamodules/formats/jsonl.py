@@ -1,93 +1,150 @@
-"""JSON Lines. Arrow parses each block of lines, unless something in it needs a look at each line."""
+"""JSON Lines and JSON. Arrow parses each block of lines, unless something in it needs a look at each line."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from io import BytesIO
-from typing import Any
+from itertools import chain
+from typing import Any, ClassVar
 
 from ..basics.errors import DataError
-from ..basics.threads import map_ahead
+from ..basics.threads import grouped, map_ahead
 from .arrow import plain_columns
 from .cutting import spans_of
 from .files import File, Span
-from .source import Cutter
+from .json_values import JsonValues
+from .source import BLOCK_IDS, Cutter
 from .tables import Columns, Table, is_empty, preview
-from .text import line_count, whole_lines
+from .text import line_count, utf8_blocks, whole_lines
 
 Lines = tuple[int, bytes]
 """The number of the first line, and the lines."""
+Records = Iterator[tuple[int, dict[str, Any]]]
+"""Each with the number of its line."""
 
 
 class JsonLinesFile(File, Table):
+    lone_array_is_a_record: ClassVar[bool] = True
+
     def columns(self, count: int) -> Iterator[Columns]:
-        keys = self._keys(count)
-        for lines, plain in map_ahead(partial(_parsed_by_arrow, keys), self._lines()):
-            yield from [plain] if plain else self.columns_of(self._rows_in(lines, keys), count, lines[0])
+        if not self._is_lines():
+            records = self._records(JsonValues(self))
+            if first := next(records, None):
+                keys = self._keys(first[1], count)
+                yield from self.columns_of(self._rows(chain([first], records), keys), count)
+            return
+        keys = self._keys(self.first_record(), count)
+        for lines, table in map_ahead(partial(_parsed_by_arrow, keys, holds_lists=False), self._lines()):
+            plain = table and plain_columns(table)
+            yield from [plain] if plain else self.columns_of(self._rows(self._records_in(lines), keys), count, lines[0])
+
+    def lists(self, names: list[str]) -> Iterator[tuple[int, list[Any]]]:
+        if not self._is_lines():
+            yield from self._lists_in(self._records(JsonValues(self)), names)
+            return
+        for lines, table in map_ahead(partial(_parsed_by_arrow, names, holds_lists=True), self._lines()):
+            if table and not any(column.null_count for column in table):
+                yield lines[0], [column.combine_chunks() for column in table]
+            else:
+                yield from self._lists_in(self._records_in(lines), names)
+
+    def first_record(self) -> dict[str, Any]:
+        """The first that isn't empty. It has the columns to choose from."""
+        whole = self.whole
+        records = chain.from_iterable(map(whole._records_in, whole._lines()))
+        return next(records if self._is_lines() else self._records(JsonValues(self)), (0, {}))[1]
 
     def context(self, count: int) -> object:
-        return None if self.starts_file else self._keys(count)
+        return None if self.starts_file else self._keys(self.first_record(), count)
 
     def _spans(self, cutter: Cutter | None) -> list[Span]:
-        return spans_of(self, None)
+        return spans_of(self, None) if self._is_lines() else []
 
-    def _keys(self, count: int) -> list[str]:
-        """The first record that isn't empty has the columns to choose from."""
-        whole = self.whole
-        names = list(next((fields for lines in whole._lines() for _, fields in whole._records_in(lines)), ()))
+    def _is_lines(self) -> bool:
+        """Whether each line is a record, going by how the file begins."""
+        if self.span or self.reading.skip_rows:
+            return True
+        line, end, rest = next(utf8_blocks(self), b"").lstrip().partition(b"\n")
+        if line.startswith(b"[") and not rest.strip():
+            return self.lone_array_is_a_record and not line[1:].lstrip().startswith(b"{")
+        return not end or line.rstrip().endswith((b"}", b"]", b'"')) or not line.startswith((b"[", b"{"))
+
+    def _keys(self, record: dict[str, Any], count: int) -> list[str]:
+        names = list(record)
         return [names[column] for column in self.choose(count, names, len(names))] if names else []
 
     def _lines(self) -> Iterator[Lines]:
-        first = 1
-        for data in whole_lines(self):
-            skipped = max(self.reading.skip_rows + 1 - first, 0)
-            yield first + skipped, data.split(b"\n", skipped)[-1] if skipped else data
+        first = self.reading.skip_rows + 1
+        for data in whole_lines(self, skipped=self.reading.skip_rows):
+            yield first, data
             first += line_count(data)
 
-    def _records_in(self, lines: Lines) -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, line in enumerate(map(bytes.decode, BytesIO(lines[1])), lines[0]):
-            if not line.strip():
-                continue
-            try:
-                fields = _flattened(json.loads(line))
-            except (ValueError, RecursionError) as error:
-                raise DataError(
-                    f"{self.name}, line {self.line(number):,}, is not JSON Lines ({error}). "
-                    "Write one object on each line."
-                ) from None
-            if not is_empty(fields.values()):
+    def _records_in(self, lines: Lines) -> Records:
+        numbered = enumerate(map(bytes.decode, BytesIO(lines[1])), lines[0])
+        return self._records((number, self._parsed(number, line)) for number, line in numbered if line.strip())
+
+    def _parsed(self, number: int, line: str) -> Any:
+        try:
+            return json.loads(line)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", error)
+            raise DataError(
+                f"{self.name}, line {self.line(number):,}, is not JSON Lines ({cause}). Write one object on each line."
+            ) from None
+
+    def _records(self, values: Iterable[tuple[int, Any]]) -> Records:
+        for number, value in values:
+            if not is_empty((fields := _flattened(value)).values()):
                 yield number, fields
 
-    def _rows_in(self, lines: Lines, keys: list[str]) -> Iterator[list[Any]]:
-        for number, fields in self._records_in(lines):
-            if missing := [key for key in keys if key not in fields]:
+    def _rows(self, records: Records, keys: list[str]) -> Iterator[list[Any]]:
+        for number, fields in records:
+            try:
+                yield [fields[key] for key in keys]
+            except KeyError as missing:
                 raise DataError(
-                    f"{self.name}, line {self.line(number):,}, has no {missing[0]!r}, only {preview(fields)}. "
-                    "Mend that line."
-                )
-            yield [fields[key] for key in keys]
+                    f"{self.name}, line {self.line(number):,}, has no {missing}, only {preview(fields)}. Mend it."
+                ) from None
+
+    def _lists_in(self, records: Records, names: list[str]) -> Iterator[tuple[int, list[Any]]]:
+        import pyarrow as pa
+
+        def checked(record: tuple[int, dict[str, Any]]) -> tuple[int, list[Any]]:
+            (row,) = self._rows(iter([record]), names)
+            if not all(cell is None or (type(cell) is list and set(map(type, cell)) <= {int}) for cell in row):
+                raise DataError(f"{self.name}, line {self.line(record[0]):,}, has no list of whole numbers. Mend it.")
+            return record[0], row
+
+        for group in grouped(map(checked, records), lambda each: len(each[1][0] or ()) + 1, BLOCK_IDS):
+            columns = zip(*(row for _, row in group), strict=True)
+            yield group[0][0], [pa.array(column, pa.list_(pa.int64())) for column in columns]
 
 
-def _parsed_by_arrow(keys: list[str], lines: Lines) -> tuple[Lines, Columns | None]:
+class JsonFile(JsonLinesFile):
+    """One array of records; or JSON Lines, which often go by this extension."""
+
+    lone_array_is_a_record = False
+
+
+def _parsed_by_arrow(keys: list[str], lines: Lines, *, holds_lists: bool) -> tuple[Lines, list[Any] | None]:
     import pyarrow as pa
     import pyarrow.json
 
-    data = lines[1]
+    data, kind = lines[1], pa.list_(pa.int64()) if holds_lists else pa.string()
     if not (keys and data.startswith(b"{")):
         return lines, None
     fields: dict[str, Any] = {}
     for outer, _, inner in (key.partition(".") for key in keys):
-        fields[outer] = {**(fields.get(outer) or {}), inner: pa.string()} if inner else None
-    schema = pa.schema({name: pa.struct(inner) if inner else pa.string() for name, inner in fields.items()})
+        fields[outer] = {**(fields.get(outer) or {}), inner: kind} if inner else None
+    schema = pa.schema({name: pa.struct(inner) if inner else kind for name, inner in fields.items()})
     parsing = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
     try:
         table = pyarrow.json.read_json(pa.BufferReader(data), pyarrow.json.ReadOptions(False, len(data) + 1), parsing)
     except pa.ArrowException:
         return lines, None
     table = table.flatten()
-    if len(table) != line_count(data) or not set(keys) <= set(table.column_names):
-        return lines, None
-    return lines, plain_columns([table.column(key) for key in keys])
+    is_whole = len(table) == line_count(data) and set(keys) <= set(table.column_names)
+    return lines, [table.column(key) for key in keys] if is_whole else None
 
 
 def _flattened(record: object) -> dict[str, Any]:

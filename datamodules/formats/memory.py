@@ -111,6 +111,8 @@ class Arrays(InMemory, IdSource):
 
 def in_memory(data: Any, reading: Reading) -> InMemory:
     format = _format_of(data)
+    if format is Dataset and getattr(data, "format", {}).get("type") == "custom":
+        raise DataError("The given dataset has a transform, which would be ignored. Apply it with `map` instead.")
     name = "the given dataset" if format is Dataset else f"the given {type(data).__name__}"
     if format is Arrays and getattr(data, "ndim", None) == 1:
         data = [data]

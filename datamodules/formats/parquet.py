@@ -47,7 +47,7 @@ class ParquetFile(File, ArrowTable):
                 yield pa.Table.from_batches([batch])
 
     def _by_row_groups(self, whole: Self) -> list[Self]:
-        if self.size <= SMALLEST_PART // 4:
+        if self.size <= SMALLEST_PART // 4 or not self.is_plain:
             return [whole]
         with self._opened() as table:
             sizes = [table.metadata.row_group(group).total_byte_size for group in range(table.num_row_groups)]
@@ -64,7 +64,7 @@ class ParquetFile(File, ArrowTable):
         import pyarrow.parquet as pq
 
         try:
-            with pq.ParquetFile(self.seekable_path(), buffer_size=BLOCK_BYTES, pre_buffer=False) as table:
+            with self.seekable() as file, pq.ParquetFile(file, buffer_size=BLOCK_BYTES, pre_buffer=False) as table:
                 yield table
         except (pa.ArrowException, OSError) as error:
             raise DataError(f"{self.name} can't be read as Parquet: {error} Get a whole copy.") from error

@@ -2,13 +2,15 @@
 
 import io
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from ..basics.errors import DataError, check_choice, check_count
 
 Column = str | int
+FormatName = Literal["text", "jsonl", "json", "csv", "tsv", "parquet", "arrow", "ids"]
+FORMAT_NAMES = get_args(FormatName)
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Reading:
     record: str | None = None
     dtype: str | None = None
     num_ids: int | None = None
+    format: str | None = None
 
     @classmethod
     def from_options(cls, *options: Any) -> "Reading":
@@ -38,6 +41,7 @@ class Reading:
             raise DataError(f"`encoding` is {self.encoding!r}, which is no text encoding. Try 'utf-8'.") from None
         check_choice("newline", self.newline, (None, "\n"))
         check_choice("record", self.record, (None, "line", "file"))
+        check_choice("format", self.format, (None, *FORMAT_NAMES))
         check_count(num_ids=self.num_ids)
         check_count(0, skip_rows=self.skip_rows)
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):

@@ -1,111 +1,159 @@
-"""Whole copies of remote files, kept in the cache. Credentials never leave this module."""
+"""Whole copies of remote files, kept in the cache. Credentials never leave this module and `addresses`."""
 
-import glob
-import re
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
-
-import fsspec
+from typing import Any, TypeVar
 
 from ..basics.cache import Cache
-from ..basics.entries import EntryWriter, hash_file
-from ..basics.errors import DataError, MissingFileError, redact
+from ..basics.entries import EntryWriter
+from ..basics.errors import redact
+from .addresses import UnreachableError, is_web, locate, reported
+from .listing import Child, listed, root_and_pattern
+
+T = TypeVar("T")
+Version = tuple[str | None, int | None]
+"""What changes with a file's content, if the server tells; and its size."""
 
 _BLOCK_BYTES = 1 << 22
-_S3_KEYS = re.compile(r"(s3a?://)([^:/]+):([^/]+)@(.*)")
+_PAUSES = (0.2, 1.0)
+_CHECKSUMS = ("ETag", "etag", "blob_id", "md5Hash", "generation", "Content-MD5", "Digest", "sha")
+_TIMES = ("mtime", "LastModified", "last_modified", "Last-Modified", "modify", "updated")
+_SETTLED_SECONDS = 3  # servers count in whole seconds, so a fresher file could change unseen
+_STARTED = time.time()
 
 
-def is_address(location: str) -> bool:
-    return bool(re.match(r"[\w:+]+://", location)) and not location.startswith("file://")
+@dataclass(frozen=True)
+class Listing:
+    """The files at an address. A single file has the empty path."""
 
+    address: str
+    cache: Cache
+    depth: int
+    """How many of the address's last parts are a glob's."""
+    is_folder: bool
+    versions: dict[str, Version]
+    is_current: bool = True
 
-def expand(address: str) -> list[str]:
-    """The address of each file in a remote folder or glob, or else the address itself."""
-    if re.match("https?://", address):
-        return [address]
-    with reported(address):
-        system, path = locate(address)
-        if glob.has_magic(path):
-            paths = [match for match, info in system.glob(path, detail=True).items() if info["type"] == "file"]
-        elif system.isdir(path):
-            paths = [match for match in system.find(path) if "/." not in match[len(path) :]]
-        else:
-            return [address]
-        if not paths:
-            raise FileNotFoundError
-    before, _, after = address.partition(path.strip("/"))
-    return [before + match.lstrip("/") + after.lstrip("/") for match in sorted(paths)]
+    @classmethod
+    def of(cls, address: str, cache: Cache) -> "Listing":
+        """When the server can't be reached, what it had the last time."""
+        try:
+            found = _retried(partial(_list, address))
+        except UnreachableError as error:
+            if not (found := cache.noted(["listing", address], None)):
+                raise
+            warnings.warn(f"Using the copy in the cache, which may be out of date. {error}", stacklevel=1)
+            return cls(address, cache, *found, is_current=False)  # type: ignore[misc]
+        cache.note(["listing", address], None, found)
+        return cls(address, cache, *found)
+
+    @property
+    def root(self) -> str:
+        """As it is shown."""
+        return self._root_of(redact(self.address))
+
+    def download(self, path: str) -> Path:
+        """The cache's keys are hashes, so the address can count in full: a query may choose the content."""
+        subject, (version, size) = ["download", self._root_of(self.address), path], self.versions[path]
+
+        def keep(writer: EntryWriter) -> dict[str, Any]:
+            writer.append("file", b"")
+            for block in transfer(self.address, size, lambda own: self._root_of(own) + path):
+                writer.append("file", block)
+            return {"holds": "download", "sources": [self.root + path]}
+
+        if version:
+            return Path(_retried(partial(self.cache.entry, [subject, version, size], keep)).path("file"))
+        with self.cache.locked(subject):
+            earlier = self.cache.find([subject, self.cache.noted(subject, None)])
+            if earlier and (not self.is_current or _is_this_jobs(self.cache.noted([subject, "by"], None))):
+                return Path(earlier.path("file"))
+            entry = _retried(partial(self.cache.entry, [subject, name := uuid.uuid4().hex], keep))
+            if earlier and earlier.files["file"]["digest"] == entry.files["file"]["digest"]:
+                entry, name, spare = earlier, self.cache.noted(subject, None), entry
+                self.cache.remove(spare)
+            self.cache.note(subject, None, name)
+            self.cache.note([subject, "by"], None, [os.getpid(), time.time()])
+        return Path(entry.path("file"))
+
+    def _root_of(self, address: str) -> str:
+        if not (self.depth or self.is_folder):
+            return address
+        return address.rstrip("/").rsplit("/", self.depth)[0] + "/"
 
 
 def download(address: str, cache: Cache) -> Path:
-    """A local copy. It is reused without a transfer only when the server vouches for it with an ETag."""
-    name = redact(address)
-    with reported(address):
-        system, path = locate(address)
-        info = system.info(path)
-
-    def keep(blocks: Iterator[bytes], writer: EntryWriter) -> dict[str, Any]:
-        writer.append("file", b"")
-        for block in blocks:
-            writer.append("file", block)
-        return {"holds": "download", "sources": [name]}
-
-    if info.get("ETag"):
-        # The key is a hash, so the address can count in full: a query may choose the content.
-        recipe = ["download", address, info["ETag"], info.get("size")]
-        return cache.entry(recipe, lambda writer: keep(transfer(address, info), writer)).folder / "file"
-    with reported(address):
-        cache.root.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=cache.root) as copy:
-            copy.writelines(transfer(address, info))
-            copy.seek(0)
-            blocks = iter(lambda: copy.read(_BLOCK_BYTES), b"")
-            entry = cache.entry(["download", hash_file(Path(copy.name))], lambda writer: keep(blocks, writer))
-    return entry.folder / "file"
+    return Listing.of(address, cache).download("")
 
 
-def transfer(address: str, info: dict[str, Any] | None = None) -> Iterator[bytes]:
-    """The bytes at an address. Fewer than `info` promised is an error."""
+def transfer(address: str, size: int | None = None, path_of: Callable[[str], str] = str) -> Iterator[bytes]:
+    """The bytes at an address, or at what `path_of` makes of its path. Fewer than a promised `size` is an error."""
     received = 0
     with reported(address):
         system, path = locate(address)
-        streamed = {"block_size": 0} if address.startswith("http") else {}  # many servers refuse ranges
-        with system.open(path, "rb", **streamed) as file:
+        streamed = {"block_size": 0} if is_web(address) else {}  # many servers refuse ranges
+        with system.open(path_of(path), "rb", **streamed) as file:
             while block := file.read(_BLOCK_BYTES):
                 received += len(block)
                 yield block
-        if (size := (info or {}).get("size")) and received != size:
-            raise OSError(f"{received:,} of {size:,} bytes arrived")
+        if size and received < size:
+            raise ConnectionError(f"{received:,} of {size:,} bytes arrived")
 
 
-def locate(address: str) -> tuple[Any, str]:
-    options: dict[str, Any] = {"skip_instance_cache": True}  # a cached listing could be stale
-    if keys := _S3_KEYS.fullmatch(address):
-        address = keys[1] + keys[4]
-        options |= {"key": unquote(keys[2]), "secret": unquote(keys[3])}
-    if address.startswith("http"):
-        options["client_kwargs"] = {"trust_env": True}  # honour proxy settings
-    system, path = fsspec.url_to_fs(address, **options)
-    return system, path
+def _list(address: str) -> tuple[int, bool, dict[str, Version]]:
+    with reported(address):
+        system, path = locate(address)
+        root, pattern = root_and_pattern(path)
+        # A name is taken literally if it can be.
+        with suppress(*[FileNotFoundError] * (bool(pattern) and not is_web(address))):
+            if (info := system.info(path))["type"] != "directory":
+                return 0, False, {"": _version_of(info)}
+            root, pattern = path.rstrip("/") + "/", []
+
+        def children(folder: str) -> list[Child]:
+            own, found = (root + folder).strip("/"), []
+            for info in system.ls(root + folder, detail=True):
+                if (name := info["name"].strip("/")) != own:  # else an object store's marker of the folder
+                    target = system.info(info["name"]) if info["type"] == "link" else info
+                    is_folder = target["type"] == "directory"
+                    found.append(Child(name.rpartition("/")[2], is_folder, name if is_folder else _version_of(target)))
+            return found
+
+        if not (versions := listed(children, pattern)):
+            raise FileNotFoundError
+        return len(pattern), not pattern, versions
 
 
-@contextmanager
-def reported(address: str, action: str = "downloaded") -> Iterator[None]:
-    """Every backend has exceptions of its own, and they quote the address, so none is passed on or chained."""
-    try:
-        yield
-    except DataError:
-        raise
-    except Exception as error:
-        cause = error.__cause__ or error
-        if isinstance(error, FileNotFoundError):
-            detail = "" if cause is error else f" ({redact(str(cause))})"
-            raise MissingFileError(f"{redact(address)} wasn't found{detail}. Check the address.") from None
-        raise DataError(
-            f"{redact(address)} couldn't be {action} whole: {redact(str(error)) or type(error).__name__}. "
-            "Check the address, the connection and the permissions, then try again."
-        ) from None
+def _version_of(info: dict[str, Any]) -> Version:
+    version = next((str(info[key]) for key in _CHECKSUMS if info.get(key)), None)
+    for moment in (info[key] for key in _TIMES if info.get(key) and not version):
+        with suppress(ValueError, TypeError):
+            moment = parsedate_to_datetime(moment) if isinstance(moment, str) else moment
+            seconds = moment.timestamp() if isinstance(moment, datetime) else float(moment)
+            version = str(seconds) if time.time() - seconds > _SETTLED_SECONDS else None
+    return version, info.get("size")
+
+
+def _is_this_jobs(fetched_by: list[Any] | None) -> bool:
+    """Whether another process of this distributed job has fetched a file: the one that started this, or a sibling."""
+    if not (fetched_by and {"LOCAL_RANK", "SLURM_PROCID"} & os.environ.keys()):
+        return False
+    process, moment = fetched_by
+    return bool(process != os.getpid() and (process == os.getppid() or moment > _STARTED))
+
+
+def _retried(attempt: Callable[[], T]) -> T:
+    for pause in _PAUSES:
+        with suppress(UnreachableError):
+            return attempt()
+        time.sleep(pause)
+    return attempt()

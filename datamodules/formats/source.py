@@ -50,6 +50,20 @@ class Source:
     def has_changed(self) -> bool:
         return False
 
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether another process can read it for itself."""
+        return False
+
+    @property
+    def stream(self) -> object:
+        """Anything that it can only be read through from the start. Sources that share one are read by one job."""
+        return None
+
+    def refined(self) -> "Source":
+        """The same source as the class that its content calls for."""
+        return self
+
     def parts(self, cutter: Cutter | None) -> list[Self]:
         """Sources that can be read apart, and together give this one. Without a `cutter` they hold whole records."""
         return [self]
@@ -114,11 +128,12 @@ class TextSource(Source, ABC):
 
 
 class IdSpace(NamedTuple):
-    """What a file of ids is checked against, and framed with: a vocabulary's size, BOS and EOS."""
+    """What a file of ids is checked against, and framed with: a vocabulary's size and special tokens."""
 
     size: int
     bos: int | None
     eos: int | None
+    decoder_start: int | None
 
 
 @dataclass(frozen=True)
@@ -130,6 +145,8 @@ class IdBlock:
     batch_sizes: Array | None = None
     ends: Array | None = None
     """In a stream whose file says where its records end, those of the places that lie in this block."""
+    scored: Array | None = None
+    """Which ids are scored as targets, if not all."""
 
 
 class IdSource(Source, ABC):
@@ -137,6 +154,11 @@ class IdSource(Source, ABC):
     """Whether its records stay as they are, rather than lie between BOS and EOS."""
     has_index: ClassVar[bool] = False
     """Whether it is a stream with known `ends`, and so can be one side of pairs by itself."""
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether its blocks say which ids are scored."""
+        return False
 
     @abstractmethod
     def blocks(self, space: IdSpace | None) -> Iterator[IdBlock]: ...

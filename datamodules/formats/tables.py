@@ -1,8 +1,9 @@
 """What all tables share: choosing columns, and handing them on as blocks of text."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, ClassVar
 
 from ..basics.errors import MAX_RECORD_CHARS, DataError, too_long
 from .blocks import TextBlock
@@ -13,12 +14,23 @@ Columns = list[TextBlock]
 
 
 class Table(TextSource):
+    other_remedies: ClassVar[str] = ""
+    """For a column that isn't found."""
+
     def context(self, count: int) -> object:
         """What a part of a file takes from the file's beginning, in reading `count` columns."""
         return None
 
     def rows(self, count: int) -> Iterable[Sequence[Any]]:
         """The cells of the `count` columns that `choose` gives, without rows that are wholly empty."""
+        raise NotImplementedError
+
+    def first_record(self) -> dict[str, Any]:
+        """For a format whose cells may be lists of ids."""
+        return {}
+
+    def lists(self, names: list[str]) -> Iterator[tuple[int, list[Any]]]:
+        """Blocks of such columns, as Arrow arrays, each with the number of its first row."""
         raise NotImplementedError
 
     def records(self, *, aligned: bool = False) -> Iterator[list[str]]:
@@ -44,23 +56,33 @@ class Table(TextSource):
         has = f"the columns {preview(names)}" if names else f"{width} columns, numbered from 0"
         if not self.reading.columns:
             if width != count:
-                hint = " Check `delimiter`, too." if width < count else ""
-                raise DataError(f"{self.name} has {has}. Choose {count} with `{option}`.{hint}")
+                hint = self.other_remedies if width < count else ""
+                raise DataError(f"{self.name} has {has}. Choose {count} with `{option}`{hint}.")
             return list(range(count))
         chosen = []
         for column in self.reading.columns[:count]:
-            places = [n for n in range(width) if column == n or (names and column == names[n])]
+            places = [n for n in range(width) if column == n] if isinstance(column, int) else places_of(column, names)
             if len(places) != 1:
                 raise DataError(
                     f"{self.name} has {'more than one' if places else 'no'} column {column!r}: it has {has}. Change "
-                    f"`{option}`, or check `delimiter` and `skip_rows`."
+                    f"`{option}`{self.other_remedies}."
                 )
             chosen += places
         return chosen
 
 
+def places_of(column: str, names: Sequence[str] | None) -> list[int]:
+    """The columns with that name; or if there are none, with it in another case or form."""
+    exact = [place for place, name in enumerate(names or ()) if name == column]
+    return exact or [place for place, name in enumerate(names or ()) if _plain(name) == _plain(column)]
+
+
+def _plain(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
 def is_empty(cells: Iterable[object]) -> bool:
-    return all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in cells)
+    return all(cell is None or cell != cell or (isinstance(cell, str) and not cell.strip()) for cell in cells)
 
 
 def preview(cells: Iterable[object]) -> str:
@@ -86,7 +108,7 @@ def _blocks(source: Source, rows: Iterable[Sequence[Any]], count: int, first: in
 
 def _as_text(source: Source, cell: object, number: int) -> str:
     if cell is None or isinstance(cell, str | int | float):
-        return "" if cell is None else str(cell)
+        return "" if cell is None or cell != cell else str(cell)  # pandas writes a missing text as NaN
     raise DataError(
         f"{source.name}, row {source.line(number):,}, holds a {type(cell).__name__}, not text. Choose another column."
     )

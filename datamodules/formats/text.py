@@ -14,6 +14,7 @@ from ..basics.threads import grouped
 from .blocks import TextBlock
 from .cutting import spans_of
 from .files import File, Span
+from .recognizing import check_is_text
 from .source import BLOCK_BYTES, Cutter, Source, Stretch, TextSource
 
 
@@ -25,18 +26,18 @@ class TextFile(File, TextSource):
     def records(self, *, aligned: bool = False) -> Iterator[list[str]]:
         if self.reading.record == "file":
             return iter([[whole_text(self)]])
-        return line_blocks(self, aligned=aligned)
+        return (block.texts() for block in self.blocks(aligned=aligned))
 
     def blocks(self, *, aligned: bool = False) -> Iterator[TextBlock]:
         if self.reading.record == "file":
             return super().blocks()
-        return map(TextBlock.of_lines, whole_lines(self, aligned=aligned))
+        return map(TextBlock.of_lines, whole_lines(self, aligned=aligned, skipped=self.reading.skip_rows))
 
     @classmethod
     def blocks_of(cls, sources: Sequence[Self]) -> Iterator[TextBlock]:
         if sources[0].reading.record == "file":
             return super().blocks_of(sources)
-        lines = (data for source in sources for data in whole_lines(source))
+        lines = (data for source in sources for data in whole_lines(source, skipped=source.reading.skip_rows))
         return (TextBlock.of_lines(b"".join(group)) for group in grouped(lines, len, BLOCK_BYTES // 2))
 
     def running_text(self, *, documents: bool, end_last_line: bool) -> Iterator[Stretch]:
@@ -44,7 +45,7 @@ class TextFile(File, TextSource):
             yield from super().running_text(documents=documents, end_last_line=end_last_line)
             return
         last = b""
-        for data in utf8_blocks(self):
+        for data in after_lines(self.reading.skip_rows, utf8_blocks(self)):
             if last:
                 yield Stretch(TextBlock(last), is_open=True)
             last = data
@@ -66,6 +67,8 @@ def utf8_blocks(file: File, *, aligned: bool = False) -> Iterator[bytes]:
     position, at_start, has_lf, has_cr = 0, file.starts_file, not file.starts_file, False
     is_utf8 = codecs.lookup(file.reading.encoding).name == "utf-8"
     for data in chain(file.byte_blocks(), [b""]):
+        if not position and file.starts_file:
+            check_is_text(file.name, data, file.reading.encoding)
         position += len(data)
         is_settled = is_utf8 and not decoder.getstate()[0] and not line_ends.getstate()[1] and not has_cr
         if is_settled and b"\r" not in data and _is_plain_utf8(data):  # as it is to be, so spare it two copies
@@ -105,11 +108,18 @@ def _is_plain_utf8(data: bytes) -> bool:
     return not data.startswith(codecs.BOM_UTF8)
 
 
-def whole_lines(file: File, *, aligned: bool = False) -> Iterator[bytes]:
+def after_lines(count: int, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    for data in blocks:
+        *skipped, rest = data.split(b"\n", count) if count else [data]
+        if not (count := count - len(skipped)) and rest:
+            yield rest
+
+
+def whole_lines(file: File, *, aligned: bool = False, skipped: int = 0) -> Iterator[bytes]:
     """A file's text in blocks that end with a line, and in which the last line too ends in LF."""
     unfinished: list[bytes] = []
-    count = characters = 0
-    for data in utf8_blocks(file, aligned=aligned):
+    count, characters = skipped, 0
+    for data in after_lines(skipped, utf8_blocks(file, aligned=aligned)):
         head = data[:end] if (end := data.find(b"\n")) >= 0 else data
         if characters + characters_in(head) > MAX_RECORD_CHARS:
             raise too_long(
@@ -144,7 +154,7 @@ def line_count(data: bytes) -> int:
 def whole_text(file: File) -> str:
     """A file as one record, without its last line end."""
     blocks: list[str] = []
-    for text in text_blocks(file):
+    for text in map(bytes.decode, after_lines(file.reading.skip_rows, utf8_blocks(file))):
         blocks.append(text)
         if sum(map(len, blocks)) > MAX_RECORD_CHARS:
             raise too_long(file.name, "the file", 'Split it, or pass record="line".')
@@ -168,6 +178,7 @@ def _encoded(source: Source, text: str) -> bytes:
 
 
 def _undecodable(file: File, error: UnicodeError, position: int) -> DataError:
+    check_is_text(file.name, next(file.whole.byte_blocks()), file.reading.encoding, is_decodable=False)
     place = ""
     if isinstance(error, UnicodeDecodeError):
         offset = position - len(error.object) + error.start

@@ -1,20 +1,21 @@
 """Serves a split a block at a time, each by a server of its own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from ..basics.threads import map_ahead
 from ..corpus.part import Part
 from ..plans.blocks import BlockPlan, Blocks, Figures, batching_of
-from .base import Request, Server
+from .base import MakeServer, Request, Server
 from .batches import Batch
 from .dealing import Placement
-
-MakeServer = Callable[[Part, Request], Server]
+from .scored import with_labels
 
 
 def server_for(part: Part, request: Request, make: MakeServer, block_size: int | None, options: object) -> Server:
     """`options` are all else that `make` depends on, as plain values."""
+    make = partial(with_labels, make)
     blocks = Blocks(part.places, block_size, are_spread=request.batching.seed is not None)
     if len(blocks) == 1:
         return make(part.block(*blocks.stretches(0)), request)

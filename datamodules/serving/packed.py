@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..basics.arrays import Array, every_place
+from ..basics.spread import Spread
 from ..corpus.corpus import Corpus
 from ..plans.packed import PackedPlan
 from ..plans.tape import Runs
@@ -24,9 +25,13 @@ class PackedServer(Server):
 
     def __init__(self, plan: PackedPlan, corpus: Corpus, pad: int, skipped: dict[str, int], *, indexed: bool) -> None:
         super().__init__(plan, skipped)
-        self._corpus, self._ids, self._indexed = corpus, corpus.ids, indexed
+        self._corpus, self._indexed = corpus, indexed
         self._holds_vectors = corpus.ids.dtype.kind == "f"
         self._pad = 0 if self._holds_vectors else pad
+
+    @property
+    def _ids(self) -> Spread:
+        return self._corpus.ids
 
     def batches(self, epoch: int, first: int, placement: Placement) -> Iterator[LMBatch]:
         plan, hand = self.plan, placement.block_of(self.plan.rows)

@@ -3,16 +3,24 @@
 from typing import Any
 
 from ..corpus.part import Part
+from ..corpus.sourcing import Files
 from ..tokenizing.base import Tokenizer
 from .base import Server
 
 SPLITS = ("train", "val", "test", "predict")
 
 
-def summary_of(served: dict[str, tuple[Part, Server]], tokenizers: list[Tokenizer]) -> "Summary":
+def summary_of(
+    served: dict[str, tuple[Part, Server]], tokenizers: list[Tokenizer], files: dict[str, Files]
+) -> "Summary":
     sides = ("source_", "target_") if len(tokenizers) == 2 else ("",)
     sizes = {f"{side}vocab_size": each.vocab_size for side, each in zip(sides, tokenizers, strict=True)}
-    return Summary(**{name: _figures(*split) for name, split in served.items()}, **sizes)
+    summary = Summary(**{name: _figures(*split) for name, split in served.items()}, **sizes)
+    summary["files"] = {name: each._asdict() for name, each in files.items() if each.read}
+    for name, each in files.items():
+        if each.passed_over:
+            summary[name]["left_out"]["files passed over"] = len(each.passed_over)
+    return summary
 
 
 def _figures(part: Part, server: Server) -> dict[str, Any]:
@@ -33,7 +41,7 @@ def _figures(part: Part, server: Server) -> dict[str, Any]:
 
 
 class Summary(dict[str, Any]):
-    """Vocabulary sizes, and a dictionary of figures for each split. It prints as a table."""
+    """Vocabulary sizes, a dictionary of figures for each split, and their `files`. It prints as a table."""
 
     def __str__(self) -> str:
         splits = {name: figures for name, figures in self.items() if name in SPLITS}
@@ -44,7 +52,9 @@ class Summary(dict[str, Any]):
             )
             for side in ("source", "target") if "source_tokens" in figures else ():
                 lines.append(f"  {side:19}{figures[f'{side}_tokens']:16,}{figures[f'{side}_unknown_rate']:9.2%}")
-        lines += [f"{name.replace('_', ' ')}: {size:,}" for name, size in self.items() if name not in SPLITS]
+        lines += [f"{name.replace('_', ' ')}: {size:,}" for name, size in self.items() if name.endswith("size")]
+        for name, files in self["files"].items():
+            lines += [f"{what.replace('_', ' ')} for {name}: {_some(paths)}" for what, paths in files.items() if paths]
         lines += [
             f"special tokens spelled in the text of {name}: {figures['special_tokens']:,}"
             for name, figures in splits.items()
@@ -56,3 +66,7 @@ class Summary(dict[str, Any]):
             for reason, count in figures["left_out"].items()
         ]
         return "\n".join(lines)
+
+
+def _some(paths: list[str]) -> str:
+    return ", ".join(paths) if len(paths) <= 6 else f"{', '.join(paths[:3])}, ..., {paths[-1]} ({len(paths):,} files)"

@@ -90,7 +90,7 @@ class Tokenizer(ABC):
 
     @property
     def id_space(self) -> IdSpace:
-        return IdSpace(self.vocab_size, self.bos_id, self.eos_id)
+        return IdSpace(self.vocab_size, self.bos_id, self.eos_id, self.special_ids.get("decoder_start", self.bos_id))
 
     @property
     def line_end_id(self) -> int | None:

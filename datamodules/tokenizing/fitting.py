@@ -120,7 +120,7 @@ def _is_unspaced(words: Any, counts: Array) -> bool:
     for script, longest in _UNSPACED.items():
         letters = pc.count_substring_regex(words.take(chosen), script).to_numpy()
         total, holders = int(letters @ counts[chosen]), int((letters > 0) @ counts[chosen])
-        if total > longest * holders and total > lengths @ counts / 5:
+        if total > longest * holders and total > lengths @ counts * 0.4:
             return True
     return False
 

@@ -9,10 +9,10 @@ from typing import Any
 from ..basics.cache import Cache
 from ..basics.errors import DataError, check_choice, check_count
 from ..formats import named
+from ..formats.addresses import is_address
 from ..formats.aligned import SIDES, by_side
 from ..formats.reading import Reading
 from ..formats.registry import Location
-from ..formats.remote import is_address
 from .base import SPELLINGS, Tokenizer
 from .fitting import FITTINGS, Fitting
 from .stored import opened_tokenizers

@@ -11,6 +11,7 @@ from ..files import File
 from ..source import BLOCK_IDS, IdBlock, IdSource, IdSpace, not_pairs
 from .numbering import from_one_based
 
+_PADDING = 1
 _DIMENSIONS = {"source": 2, "target": 2, "target_l_all": 1, "batch_idx": 1, "batch_l": 1, "batch_w": 1}
 
 
@@ -49,8 +50,11 @@ def _check_datasets(file: File, stored: Any, spaces: Sequence[IdSpace]) -> None:
 
 def _blocks(file: File, stored: Any, spaces: Sequence[IdSpace]) -> Iterator[list[IdBlock]]:
     starts, sizes, widths = (stored[name][:].astype(np.int64) for name in ("batch_idx", "batch_l", "batch_w"))
-    offsets = offsets_of(sizes)
     rows = {len(stored[name]) for name in ("source", "target", "target_l_all")}
+    if rows == {sizes.sum() + 1}:  # forks of the preprocessor leave the last row out of their batches
+        last = int(np.count_nonzero(stored["source"][-1] != _PADDING))
+        starts, sizes, widths = np.append(starts, sizes.sum() + 1), np.append(sizes, 1), np.append(widths, last)
+    offsets = offsets_of(sizes)
     if rows != {offsets[-1]} or len(widths) != len(sizes) or (sizes < 0).any() or (starts - 1 != offsets[:-1]).any():
         raise DataError(f"{file.name} has batches that don't cover its rows once each. Preprocess the text again.")
     at_once = max(BLOCK_IDS // max(stored["source"].shape[1] * int(sizes.max(initial=1)), 1), 1)

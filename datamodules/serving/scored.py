@@ -1,0 +1,61 @@
+"""Batches in which only some of the tokens are scored."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ..basics.arrays import Array
+from ..corpus.part import Part
+from ..plans.base import Plan
+from .base import MakeServer, Request, Server
+from .batches import UNSCORED, LMBatch
+from .dealing import Placement
+
+
+def with_labels(make: MakeServer, part: Part, request: Request) -> Server:
+    """A second server gathers the marks of the scored tokens, by the same plan, as if they were ids."""
+    server, (corpus, *_) = make(part, request), part.corpora
+    if part.prepared.scored is None:
+        return server
+    marks = replace(corpus, ids=part.prepared.scored, prefix=(0,) * len(corpus.prefix))
+    return _ScoredServer(server, server.reading(marks))
+
+
+class _ScoredPlan(Plan):
+    def __init__(self, marks: Any) -> None:
+        self._marks, self.steps = marks, marks.plan.steps
+        self.has_independent_steps = marks.plan.has_independent_steps
+
+    def totals(self, epoch: int, first: int) -> Iterator[int]:
+        """Of all ranks' rows."""
+        every_row = self._marks.batches(epoch, first, Placement(0, 1))
+        return (int(np.count_nonzero(batch.targets.numpy() == 1)) for batch in every_row)
+
+    def targets(self, epoch: int, steps: Array) -> Array:
+        return np.fromiter(islice(self.totals(epoch, int(steps[0])), len(steps)), np.int64)
+
+    def padding(self) -> float:
+        return float(self._marks.plan.padding())
+
+    def left_out(self) -> dict[str, int]:
+        return dict(self._marks.left_out())
+
+
+class _ScoredServer(Server):
+    plan: _ScoredPlan
+
+    def __init__(self, ids: Any, marks: Any) -> None:
+        super().__init__(_ScoredPlan(marks))
+        self._ids, self._marks = ids, marks
+
+    def batches(self, epoch: int, first: int, placement: Placement) -> Iterator[LMBatch]:
+        own = (server.batches(epoch, first, placement) for server in (self._ids, self._marks))
+        for batch, marks, total in zip(*own, self.plan.totals(epoch, first), strict=True):
+            batch.targets.masked_fill_(unscored := marks.targets != 1, UNSCORED)
+            if batch.index is not None:
+                batch.index.masked_fill_(unscored, -1)
+            batch.total_targets = total
+            yield batch
