@@ -74,12 +74,12 @@ class TrainingCLI(LightningCLI):
             options.ckpt_path = self._ckpt_path
             if self._command == "fit" and self._vocabularies:
                 self.parser.add_instantiator(self._resumed_data, TextDataModule)
+                if issubclass(data, TextDataModule) and not any(each.fitted_kind for each in self._vocabularies):
+                    self._leave_out("min_count", "max_vocab")  # a stored config may have them beside a given tokenizer
             if self._command != "fit" and issubclass(data, TextDataModule) and not self._has_flag("vocab"):
                 options.data.init_args.vocab = self._ckpt_path
                 # The checkpoint has the outcome of these, so the run's own tokenizer needn't be found again.
-                for name, default in _VOCABULARY_DEFAULTS.items():
-                    if not self._has_flag(name):
-                        options.data.init_args[name] = default
+                self._leave_out(*_VOCABULARY_DEFAULTS)
         accelerator = options.trainer.accelerator
         if accelerator == "cpu" or (accelerator == "auto" and not torch.accelerator.is_available()):
             machine.keep_freed_memory()
@@ -124,6 +124,12 @@ class TrainingCLI(LightningCLI):
 
     def _has_flag(self, option: str) -> bool:
         return any(each.startswith((f"--data.{option}", f"--data.init_args.{option}")) for each in self._arguments)
+
+    def _leave_out(self, *names: str) -> None:
+        """Options of the data that a config gave, rather than a flag."""
+        for name in names:
+            if not self._has_flag(name):
+                self._options.data.init_args[name] = _VOCABULARY_DEFAULTS[name]
 
     def _resumed_data(self, cls: Any, *args: Any, **options: Any) -> Any:
         """The model's sizes are read before Lightning loads the checkpoint, and would fit a vocabulary anew."""

@@ -1,7 +1,10 @@
 """A fast engine must give every id that `tokenizers` gives."""
 
+import json
+
 import numpy as np
 import pytest
+import tokenizers
 from pretrained import HUB, odd_texts, on_hub, own_ids, reference, small_bpe
 from support import WHOLE, ids_of, write
 
@@ -41,6 +44,16 @@ def test_odd_text_gets_the_ids_of_each_pattern_that_gigatoken_is_used_for(patter
     texts = odd_texts(1, 20 * request.config.getoption("--sweep"), more=["<|endoftext|>"], line_ends=LINE_ENDS)
     found = by_the_engine(pretrained.from_object(backend), texts, giga.GigaEngine)
     assert not differences(texts, found, own_ids(backend, texts))
+
+
+def test_a_word_of_the_vocabulary_that_no_merge_makes_is_found_as_llama_3_finds_it():
+    content = json.loads(small_bpe(["</s>"], giga.LLAMA3_PATTERN).to_str())
+    content["model"]["ignore_merges"], content["model"]["vocab"]["Ġzebra"] = True, len(content["model"]["vocab"])
+    backend, texts = (
+        tokenizers.Tokenizer.from_str(json.dumps(content)),
+        ["a zebra", "zebras zebras", *odd_texts(5, 300)],
+    )
+    assert by_the_engine(pretrained.from_object(backend), texts, giga.GigaEngine) == own_ids(backend, texts)
 
 
 def test_another_pattern_is_left_to_the_definition():

@@ -212,3 +212,25 @@ def test_a_format_1_vocabulary_still_reads_special_tokens_as_text():
     backend = small_bpe(["</s>"])
     state = {"seqfeed_vocabulary": 1, "kind": "subword", "marks": {"eos": 0, "bos": 0}, "definition": backend.to_str()}
     assert 0 not in record_ids(["a </s>"], vocab=write("vocab.json", json.dumps(state)))[0]
+
+
+@pytest.mark.parametrize("cls", [ChunkDataModule, PackedDataModule])
+def test_a_resumed_run_keeps_its_checkpoints_way_of_reading_special_tokens(cls):
+    small_bpe(["</s>"]).save("bpe.json")
+    options = {"train": Texts(f"{text} </s>" for text in sentences(60)), "batch_size": 2, "seq_len": 9}
+    before = cls(**options, tokenizer="bpe.json", split_special_tokens=True)
+    next(iter(before.train_dataloader()))
+    resumed = cls(**options, tokenizer="bpe.json")
+    resumed.load_state_dict(before.state_dict())
+    assert ids_of(resumed) == ids_of(before) != ids_of(cls(**options, tokenizer="bpe.json"))
+    with pytest.raises(DataError, match="aren't the given tokenizer's"):
+        cls(**options, tokenizer=small_bpe(["</s>"], size=300)).load_state_dict(before.state_dict())
+
+
+def test_a_resumed_run_fits_no_vocabulary(monkeypatch):
+    before = StreamDataModule(sentences(99), tokenizer="bpe", batch_size=2)
+    next(iter(before.train_dataloader()))
+    monkeypatch.delattr("seqfeed.datamodules.tokenizing.fitting.trained_bpe")
+    resumed = StreamDataModule(sentences(99), tokenizer="bpe", batch_size=2, cache_dir="cold")
+    resumed.load_state_dict(before.state_dict())
+    assert ids_of(resumed) == ids_of(before)

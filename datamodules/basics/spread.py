@@ -47,8 +47,8 @@ class _Maps:
     """The extents that are mapped. Whoever uses their places holds on to this."""
 
     def __init__(self, count: int) -> None:
-        self.arrays: list[Array] = []
-        self.places = np.zeros(count, np.int64)
+        self.arrays: dict[int, Array] = {}
+        self.places = np.zeros(max(count, 1), np.int64)
 
 
 class Spread:
@@ -158,10 +158,10 @@ class Spread:
             within, strays = starts - self._firsts.take(numbers), starts + lengths > self._firsts[1:].take(numbers)
         else:
             numbers, within, strays = np.zeros(1, np.int64), starts, starts + lengths > self._size
-        if len(maps.arrays) < len(self._extents):
+        if self._extents and not maps.places.all():
             for number in np.unique(numbers[maps.places.take(numbers) == 0]).tolist():
                 self._map(maps, number)
-        strays |= starts < 0
+        strays |= (starts < 0) | (lengths < 0)
         return maps, numbers, maps.places.take(numbers) + within * self._item_bytes, strays if strays.any() else None
 
     def _map(self, maps: _Maps, number: int) -> None:
@@ -169,8 +169,7 @@ class Spread:
         self._check([path])
         if len(array := self._opened(path, mapped)[start:]) < items * self._item_bytes:
             raise _cut_short(path)
-        maps.arrays.append(array)
-        maps.places[number] = place_of(array)
+        maps.places[number] = place_of(maps.arrays.setdefault(number, array))  # another thread may have been faster
 
     def _opened(self, path: str, open_file: Callable[[str], T]) -> T:
         with suppress(FileNotFoundError):

@@ -89,7 +89,8 @@ def spans_of(division: Stretches | HeldOut, corpus: Corpus, shares: tuple[int, .
     if isinstance(division, Stretches):
         yield Spans(*division.spans(np.isin(division.shares, shares) & (np.diff(division.offsets) > 0)))
         return
-    records = np.sort(np.concatenate([division.records[share - 1] for share in shares]), kind="stable")
+    lists = [division.records[share - 1] for share in shares]
+    records = np.sort(np.concatenate(lists), kind="stable") if lists[1:] else lists[0]
     for first in range(0, max(len(records), 1), _RECORDS_AT_ONCE):
         starts, lengths = corpus.bounds(records[first : first + _RECORDS_AT_ONCE])
         yield Spans(starts + len(corpus.prefix), starts + lengths)

@@ -66,7 +66,7 @@ def _shares(draws: Array, boundaries: Boundaries) -> Array:
 
 
 def _is_pinned(draws: Array, boundaries: Boundaries) -> Array:
-    return np.isin(draws, np.array(boundaries.pinned, np.uint64))
+    return np.isin(draws, np.array(boundaries.pinned, np.uint64), kind="sort")
 
 
 def _common_size(sizes: Array) -> float:

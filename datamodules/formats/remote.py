@@ -115,7 +115,10 @@ def _list(address: str) -> tuple[int, bool, dict[str, Version]]:
         root, pattern = root_and_pattern(path)
         # A name is taken literally if it can be.
         with suppress(*[FileNotFoundError] * (bool(pattern) and not is_web(address))):
-            if (info := system.info(path))["type"] != "directory":
+            info = system.info(path)
+            # An object store may mark a folder with an empty file of its name.
+            is_marker = info.get("size") == 0 and not is_web(address) and system.find(path) not in ([], [path])
+            if info["type"] != "directory" and not is_marker:
                 return 0, False, {"": _version_of(info)}
             root, pattern = path.rstrip("/") + "/", []
 

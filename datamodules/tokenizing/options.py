@@ -168,7 +168,7 @@ class Tokenizing:
 
 def _without_added(spellings: list[str]) -> list[str]:
     """Without the special tokens that a DataModule may have added at the end."""
-    return list(dropwhile(SPELLINGS.values().__contains__, reversed(spellings)))
+    return list(dropwhile(lambda spelling: spelling in SPELLINGS.values(), reversed(spellings)))
 
 
 def _is_fitted(tokenizer: Any) -> bool:
