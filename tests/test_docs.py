@@ -113,4 +113,4 @@ def test_the_example_of_a_new_kind_of_batch():
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text(encoding="utf-8")):
         content = (page.parent / path if path else page).read_bytes()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n".encode() in content.lower()
+        assert not anchor or f"#-{anchor}\n".encode() in content.lower().replace(b" ", b"-")

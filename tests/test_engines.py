@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tokenizers
 from pretrained import HUB, odd_texts, on_hub, own_ids, reference, small_bpe
-from support import WHOLE, ids_of, write
+from support import WHOLE, ids_of, texts_of, write
 
 from seqfeed.datamodules import ChunkDataModule, PackedDataModule, Texts, load_tokenizer
 from seqfeed.datamodules.formats import files
@@ -70,6 +70,19 @@ def test_a_long_text_is_cut_only_where_its_ids_stay_the_same(name, monkeypatch):
     text = " ".join(odd_texts(3, 400))
     data = ChunkDataModule(write("a.txt", text), tokenizer=on_hub(name), **WHOLE)
     assert ids_of(data) == [*own_ids(reference(name), [text])[0], data.tokenizer.eos_id]
+
+
+def test_a_long_record_goes_to_the_definition_in_parts(monkeypatch):
+    monkeypatch.setattr(engine, "_PART_CHARS", 700)
+    backend, text = small_bpe(["</s>"], r" ?\w{1,2}|\W"), " ".join(odd_texts(6, 200))
+    assert ids_of(PackedDataModule(Texts([text]), tokenizer=backend, **WHOLE))[0][1:-1] == own_ids(backend, [text])[0]
+
+
+def test_bpe_that_gigatoken_fits_loses_nothing_and_is_the_same_each_time():
+    texts = Texts(" ".join(f"wörd{n * k % 997}" for k in range(40)) for n in range(1200))
+    first, second = (PackedDataModule(texts, tokenizer="bpe", max_vocab=600, cache_dir=c, **WHOLE) for c in "ab")
+    assert texts_of(first) == texts and first.vocab_size == 600 and ids_of(first) == ids_of(second)
+    assert first.summary()["train"]["tokens"] < 3 * 40 * 1200
 
 
 def test_the_pieces_that_are_remembered_may_be_forgotten(monkeypatch):

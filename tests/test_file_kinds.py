@@ -269,6 +269,7 @@ def test_labels_say_which_tokens_are_scored(kind, options):
     feed = data(source).feed
     accumulated = feed.server("train").weighted(0, range(len(batches)), feed.placement, 9)
     assert {batch.weight for batch in accumulated} == {9 / len(expected)}
+    assert data(source).summary()["train"]["batches"] == len(batches)
     data(source).export("out")
     assert all(torch.equal(a.targets, b.targets) for a, b in zip(batches, data("out").train_dataloader(), strict=True))
 
@@ -284,6 +285,7 @@ def test_labels_say_which_tokens_are_scored(kind, options):
 def test_ids_and_labels_that_do_not_fit_are_refused(columns, message):
     with pytest.raises(DataError, match=f"a.jsonl.*{message}"):
         PackedDataModule(with_ids("jsonl", **{"input_ids": IDS} | columns), **WHOLE).prepare_data()
+    assert ids_of(PackedDataModule(write("c.jsonl", '{"ids": [1, 2]}\n\n{"ids": [3]}\n'), **WHOLE)) == [[1, 2], [3]]
     with pytest.raises(DataError, match=r"b.jsonl, line 2, has no list of whole numbers"):
         PackedDataModule(write("b.jsonl", '{"ids": [1, 2]}\n{"ids": [1.5]}\n'), **WHOLE).prepare_data()
 

@@ -183,3 +183,10 @@ def test_tables_and_pairs_in_archives(name, kind):
 def test_an_error_in_an_archive_names_the_member():
     with pytest.raises(DataError, match=r"a.zip/b.jsonl, line 2, is not JSON"):
         records_in(archived("a.zip", [write("b.jsonl", '{"text": "a"}\n{"text\n')]))
+
+
+def test_links_in_a_tar_are_followed():
+    write("set/a.txt", "a"), os.link("set/a.txt", "set/hard.txt"), os.symlink("a.txt", "set/soft.txt")
+    assert records_in(archived("a.tar", ["set/a.txt", "set/hard.txt", "set/soft.txt"])) == ["a"] * 3
+    with pytest.raises(DataError, match=r"set/soft.txt is neither"):
+        records_in(archived("a.tar", ["set/soft.txt"]))

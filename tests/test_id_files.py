@@ -153,3 +153,26 @@ def test_a_mapped_file_that_is_rewritten_during_a_run_is_an_error(cls, size):
     with pytest.raises(DataError, match=r"a.bin changed during the run"):
         for batch in islice(batches, 140):
             assert batch.targets.max() > 1
+
+
+def test_a_data_bin_for_language_modelling():
+    write("bin/dict.txt", Path("dict.txt").read_text())
+    write_indexed("bin/train", RECORDS * 3), write_indexed("bin/valid", RECORDS[:1])
+    assert ids_of(StreamDataModule("bin")) == FLAT * 3 and texts_of(PackedDataModule("bin"), "val") == ["w4 w5 w6"]
+
+
+def test_a_stream_is_cut_and_split_alike_in_blocks_of_any_size(monkeypatch):
+    ids = np.random.default_rng(0).choice([EOS, 4, 5, 6, 7, 8], 999).astype(np.uint16)
+    options = {"train": write("a.bin", ids.tobytes()), "dtype": "uint16", "vocab": "dict.txt"}
+    expected = [ids_of(PackedDataModule(**options), split) for split in ("train", "val")]
+    monkeypatch.setattr("seqfeed.datamodules.formats.ids.BLOCK_IDS", 7)
+    assert [ids_of(PackedDataModule(**options, cache_dir="other"), split) for split in ("train", "val")] == expected
+
+
+def test_a_file_that_has_settled_is_read_only_once(monkeypatch):
+    monkeypatch.setattr("seqfeed.datamodules.basics.cache._SETTLED_NS", 0)
+    monkeypatch.delattr("seqfeed.datamodules.formats.files.hash_file")
+    np.save("a.npy", FLAT)
+    assert ids_of(StreamDataModule("a.npy", **WHOLE)) == FLAT
+    np.save("a.npy", FLAT[:-1])
+    assert ids_of(StreamDataModule("a.npy", **WHOLE)) == FLAT[:-1]

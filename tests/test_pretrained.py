@@ -127,6 +127,7 @@ def test_a_sentencepiece_model_gives_its_own_ids():
     for given in "own.model", theirs:
         data = PackedDataModule(texts, tokenizer=given, **WHOLE)
         assert ids_of(data) == theirs.encode(texts, add_bos=True, add_eos=True) and texts_of(data) == texts
+    assert sum(data.tokenizer.byte_lengths[data.tokenizer.encode(texts[0])]) == len(texts[0]) + 1
     data.tokenizer.save("vocab.json")
     assert record_ids(texts, vocab="vocab.json") == theirs.encode(texts)
 

@@ -265,3 +265,38 @@ def test_a_cache_that_is_cleared_during_a_loop_is_rebuilt(cls, small_shards):
     data.part("train").corpora[0].ids.unmap()
     shutil.rmtree("cache")
     assert outcome(data) == expected
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_the_parts_of_a_file_that_has_settled_are_noted(name, small_shards, monkeypatch):
+    monkeypatch.setattr("seqfeed.datamodules.basics.cache._SETTLED_NS", 0)
+    expected = outcome(PackedDataModule(saved(name), column="a"))
+    monkeypatch.delattr("seqfeed.datamodules.formats.files.hash_file")
+    assert outcome(PackedDataModule(name, column="a")) == expected
+
+
+def test_words_are_counted_and_looked_up_alike_in_many_small_shards(monkeypatch):
+    for number in range(70):
+        write(f"files/{number:02}.txt", lines(f"w{number}x{word} all" for word in range(12)))
+    expected = outcome(PackedDataModule("files", **(options := {"max_vocab": 800})))
+    cut_small(monkeypatch)
+    monkeypatch.setattr("seqfeed.datamodules.tokenizing.tallies._FEWEST_MERGED", 50)
+    assert outcome(PackedDataModule("files", **options, cache_dir="other")) == expected
+
+
+@pytest.mark.parametrize("cls", [ChunkDataModule, PackedDataModule])
+def test_each_splits_figures_are_those_of_its_ids(cls, bpe):
+    path = write(
+        "a.jsonl", lines(json.dumps({"a": f"{text} </s> x" * (n % 3)}) for n, text in enumerate(sentences(300)))
+    )
+    for options in {"tokenizer": bpe}, {"tokenizer": "word", "max_vocab": 9}:
+        data = cls(path, split=(0.6, 0.2, 0.2), **options)
+        spelled = 0
+        for split in "train", "val", "test":
+            ids, figures = ids_of(data, split), data.summary()[split]
+            flat = [token for record in ids for token in record[1:]] if cls is PackedDataModule else ids
+            assert figures["tokens"] == len(flat)
+            assert figures["unknown_rate"] == flat.count(data.tokenizer.unk_id) / len(flat)
+            assert figures["special_tokens"] <= flat.count(data.tokenizer.eos_id)
+            spelled += figures["special_tokens"]
+        assert spelled == (300 if options["tokenizer"] == bpe else 0)
