@@ -96,6 +96,8 @@ def test_another_layout_or_vocabulary_is_refused_but_other_held_out_text_is_not(
     for cls in ChunkDataModule, ParallelDataModule:
         with pytest.raises(DataError, match=r"out holds records.*PackedDataModule"):
             cls("out")
+    with pytest.raises(DataError, match="holds a prepared corpus"):
+        PackedDataModule(sentences(50), val="out").prepare_data()
     with pytest.raises(DataError, match="another vocabulary"):
         PackedDataModule("out", vocab=PackedDataModule(["a", "b", "c"]).tokenizer)
     data = PackedDataModule("out", test=["w1 new"])

@@ -43,11 +43,19 @@ def test_files_about_the_data_are_passed_over_and_counted(kind, given):
     assert f"read for train: set/part-1.{kind}, set/part-2.{kind}" in str(summary) and "set/README.md" in str(summary)
 
 
+def test_data_whose_name_begins_like_a_licences_is_read():
+    for name in "a.jsonl", "citation.jsonl", "license_plates.jsonl":
+        table(f"set/{name}", name)
+    assert records_in("set") == ["a.jsonl", "citation.jsonl", "license_plates.jsonl"]
+
+
 def test_a_tree_of_source_code_is_all_text():
-    names = ["__init__.py", "docs/README.md", "model.py", "test.py", "train.py"]
+    names = ["__init__.py", "docs/README.md", "model.c", "test.py", "train.py"]
     for name in names:
         write(f"code/{name}", name)
     assert records_in("code") == names
+    write("set/README.md", "top"), write("set/data/README.md", "inner"), write("set/data/a.txt", "a")
+    assert records_in("set") == ["a"]
 
 
 @pytest.mark.parametrize("other", ["notes.txt", "sub/b.parquet", "all.zip"])

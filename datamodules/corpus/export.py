@@ -17,6 +17,7 @@ from ..basics.progress import bar_for
 from ..basics.spread import Extent, Spread, mapped
 from ..formats import addresses, remote
 from ..formats.folders import Folder
+from ..formats.selecting import EXPORT_MANIFEST
 from ..tokenizing.base import Tokenizer
 from ..tokenizing.stored import tokenizer_from_state
 from .corpus import Corpus
@@ -24,7 +25,6 @@ from .division import Boundaries, Stretches
 from .fingerprint import Checksum
 from .part import Counts, HeldOut, Prepared
 
-MANIFEST = "seqfeed-corpus.json"
 EXPORT_FORMAT = 1
 _FILE_BYTES = 1 << 30
 _OWN_NAME = re.compile(r"[a-z]+-[0-9a-f]{12}\.[\w.]+")
@@ -34,23 +34,25 @@ def export(location: str, sets: dict[str, Prepared], tokenizers: list[Tokenizer]
     """An earlier export in the folder stays usable until this one is whole. Nothing else there is ever replaced."""
     folder = Folder(location)
     earlier: dict[str, Any] = (
-        _manifest(folder) if folder.has(MANIFEST) else {"seqfeed_corpus": EXPORT_FORMAT, "stems": []}
+        _manifest(folder) if folder.has(EXPORT_MANIFEST) else {"seqfeed_corpus": EXPORT_FORMAT, "stems": []}
     )
-    if not folder.has(MANIFEST) and folder.names():
+    if not folder.has(EXPORT_MANIFEST) and folder.names():
         raise DataError(f"{folder.name} holds other files than a prepared corpus. Choose a new or empty folder.")
     vocabularies = json.dumps([tokenizer.state_dict() for tokenizer in tokenizers]).encode()
     stems = {name: f"{name}-{_identity(each)}" for name, each in sets.items()}
     vocabulary_stem = f"vocabularies-{digest_of(vocabularies.decode())[:12]}"
     own = [*stems.values(), vocabulary_stem]
     # Listed first, so that a later export knows what an interrupted one left.
-    folder.replace(MANIFEST, json.dumps(earlier | {"stems": sorted({*earlier["stems"], *own})}).encode())
+    folder.replace(EXPORT_MANIFEST, json.dumps(earlier | {"stems": sorted({*earlier["stems"], *own})}).encode())
     folder.replace(f"{vocabulary_stem}.json", vocabularies)
     whole = {each["stem"]: each for each in earlier.get("sets", {}).values() if _is_there(folder, each)}
     size = sum(len(corpus.ids) * corpus.ids.dtype.itemsize for each in sets.values() for corpus in each.corpora)
     with bar_for("Writing", size) as bar:
         written = {name: whole.get(stem) or _Writer(folder, stem, bar).set(sets[name]) for name, stem in stems.items()}
     described = {"vocabularies": f"{vocabulary_stem}.json", "sets": written, "stems": own}
-    folder.replace(MANIFEST, json.dumps({"seqfeed_corpus": EXPORT_FORMAT, **facts, **described}, indent=1).encode())
+    folder.replace(
+        EXPORT_MANIFEST, json.dumps({"seqfeed_corpus": EXPORT_FORMAT, **facts, **described}, indent=1).encode()
+    )
     for name in folder.names():
         if _OWN_NAME.fullmatch(name) and name.partition(".")[0] in set(earlier["stems"]) - set(own):
             folder.remove(name)
@@ -199,12 +201,12 @@ class Exported:
 
 
 def _manifest(folder: Folder) -> dict[str, Any]:
-    content = folder.read(MANIFEST)
+    content = folder.read(EXPORT_MANIFEST)
     try:
         manifest: dict[str, Any] = json.loads(content)
         version, _ = int(manifest["seqfeed_corpus"]), manifest["stems"]
     except (ValueError, KeyError, TypeError):
-        raise DataError(f"{folder.name} has a {MANIFEST} that seqfeed didn't write. Get a whole copy.") from None
+        raise DataError(f"{folder.name} has a {EXPORT_MANIFEST} that seqfeed didn't write. Get a whole copy.") from None
     if version > EXPORT_FORMAT:
         raise DataError(f"{folder.name} has format {version}, from a newer seqfeed. Upgrade seqfeed.")
     return manifest

@@ -11,9 +11,10 @@ from ..formats import addresses
 from ..formats.finding import local_path
 from ..formats.folders import Folder
 from ..formats.registry import IN_MEMORY, as_logged
+from ..formats.selecting import EXPORT_MANIFEST
 from ..tokenizing.base import Tokenizer, same_ids
 from .division import Split
-from .export import MANIFEST, Exported
+from .export import Exported
 from .part import Prepared
 from .sourcing import Files
 from .splits import Splits
@@ -53,12 +54,14 @@ def is_exported(given: object) -> bool:
         return False
     location = os.fspath(given)
     if not addresses.is_address(location):
-        return os.path.isfile(os.path.join(local_path(location), MANIFEST))
+        return os.path.isfile(os.path.join(local_path(location), EXPORT_MANIFEST))
     if addresses.names_a_file(location) or glob.has_magic(redact(location)) or "::" in location:
         return False
     try:
         folder = Folder(location)
-        return folder.has(MANIFEST) and b"seqfeed_corpus" in folder.read(MANIFEST)[:100]  # a server may answer anything
+        return (
+            folder.has(EXPORT_MANIFEST) and b"seqfeed_corpus" in folder.read(EXPORT_MANIFEST)[:100]
+        )  # a server may answer anything
     except DataError:  # it will be reported when the source is read
         return False
 

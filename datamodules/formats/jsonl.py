@@ -124,6 +124,7 @@ class JsonFile(JsonLinesFile):
     """One array of records; or JSON Lines, which often go by this extension."""
 
     lone_array_is_a_record = False
+    other_remedies = "; or if the file wraps a list of records, save that list alone"
 
 
 def _parsed_by_arrow(keys: list[str], lines: Lines, *, holds_lists: bool) -> tuple[Lines, list[Any] | None]:

@@ -9,8 +9,10 @@ from ..basics.errors import DataError
 from .compression import extensions_of
 
 TEXT = "text"
+EXPORT_MANIFEST = "seqfeed-corpus.json"
 _ABOUT_THE_DATA = re.compile(
-    r"(readme|licen[cs]e|copying|citation|notice|changelog|(md5|sha\d+)sums)([._-][\w.-]*)?|.*\.(crc|md5|sha\d+)"
+    r"(readme|licen[cs]e|copying|citation|notice|changelog|(md5|sha\d+)sums)(-(mit|apache|bsd)|[._-](en|zh|cn|de|fr|ja))?"
+    r"(\.(md|txt|rst|cff|html|bib))?|.*\.(crc|md5|sha\d+)"
     r"|_(success|(common_)?metadata|about\.txt)|_(committed|started)_\w+|dataset_(infos?|dict)\.json",
     re.IGNORECASE,
 )
@@ -28,6 +30,8 @@ class Wanted(NamedTuple):
 
 def selected(paths: list[str], root: str, wanted: Wanted, *, is_folder: bool) -> list[str]:
     """`root` is what the paths are shown under. A glob says for itself which split it means."""
+    if any(path.rpartition("/")[2] == EXPORT_MANIFEST for path in paths):
+        raise DataError(f"{root} holds a prepared corpus, which has its own splits. Pass its folder alone as `train`.")
     paths = _data_among(paths, wanted)
     if is_folder and (splits := splits_among(paths, root, wanted)):
         if (split := "test" if wanted.split == "predict" else wanted.split) not in splits:
@@ -66,13 +70,14 @@ def _are_text(paths: list[str], wanted: Wanted) -> bool:
 
 
 def _data_among(paths: list[str], wanted: Wanted) -> list[str]:
-    """In a tree of text, such as source code, only the files at the top can be about the data."""
+    """In a tree of many kinds of text, such as source code, only the files at the top can be about the data."""
     about = {path for path in paths if _ABOUT_THE_DATA.fullmatch(path.rpartition("/")[2])}
     data = [path for path in paths if path not in about and not _BESIDE_DATA.fullmatch(path)]
     if data and not any(_are_text([path], wanted) for path in data):
         return data
+    is_mixed = len({extensions_of(path)[0] for path in paths if path not in about}) > 1
     top = min((path.count("/") for path in paths), default=0)
-    return [path for path in paths if path not in about or path.count("/") > top] or paths
+    return [path for path in paths if path not in about or (is_mixed and path.count("/") > top)] or paths
 
 
 def _glob_like(path: str) -> str:
