@@ -18,9 +18,7 @@ def offsets_of(lengths: ArrayLike) -> Array:
 
 def places_in_runs(lengths: Array) -> Array:
     """0, 1, ... within each run: [2, 3] gives [0, 1, 0, 1, 2]."""
-    offsets = offsets_of(lengths)
-    places: Array = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
-    return places
+    return every_place(np.zeros(len(lengths), np.int64), lengths)
 
 
 def every_place(starts: Array, lengths: Array) -> Array:

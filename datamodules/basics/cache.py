@@ -39,7 +39,10 @@ def digest_of(value: object) -> str:
 
 def stamp_of(path: str | Path) -> list[int]:
     """What changes whenever a file's content does."""
-    status = os.stat(path)
+    return stamp_in(os.stat(path))
+
+
+def stamp_in(status: os.stat_result) -> list[int]:
     return [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
 
 

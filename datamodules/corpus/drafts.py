@@ -15,6 +15,7 @@ from ..basics.workers import Task, Workers
 from ..formats.source import Source
 from ..tokenizing.symbols import translate
 from ..tokenizing.tallies import Tally, merged
+from ..tokenizing.words import WordScanner
 from .jobs import Job, Lent
 from .shards import Offsets, Shard, SideWriter, tokens_counted
 
@@ -89,10 +90,11 @@ class Drafts:
 
 def _tally(shard: Shard, held_out: Spans | None) -> Tally:
     counts = _read(shard.entry, f"counts{shard.side}", np.int64)
-    for codes, start in _blocks(shard, held_out) if held_out is not None else ():
-        counts = added(counts, -counts_of(codes.take(held_out.within(start, start + len(codes)).places())))  # type: ignore[union-attr]
+    if held_out is not None:
+        for codes, start in _blocks(shard, held_out):
+            counts = added(counts, -counts_of(codes.take(held_out.within(start, start + len(codes)).places())))
     if (words := _words(shard)) is not None:
-        counts[:2] = 0  # the markers
+        counts[: len(WordScanner.markers)] = 0
     return Tally.of_codes(counts, words)
 
 

@@ -33,10 +33,10 @@ _OWN_NAME = re.compile(r"[a-z]+-[0-9a-f]{12}\.[\w.]+")
 def export(location: str, sets: dict[str, Prepared], tokenizers: list[Tokenizer], facts: dict[str, Any]) -> None:
     """An earlier export in the folder stays usable until this one is whole. Nothing else there is ever replaced."""
     folder = Folder(location)
-    earlier: dict[str, Any] = (
-        _manifest(folder) if folder.has(EXPORT_MANIFEST) else {"seqfeed_corpus": EXPORT_FORMAT, "stems": []}
-    )
-    if not folder.has(EXPORT_MANIFEST) and folder.names():
+    earlier: dict[str, Any] = {"seqfeed_corpus": EXPORT_FORMAT, "stems": []}
+    if folder.has(EXPORT_MANIFEST):
+        earlier = _manifest(folder)
+    elif folder.names():
         raise DataError(f"{folder.name} holds other files than a prepared corpus. Choose a new or empty folder.")
     vocabularies = json.dumps([tokenizer.state_dict() for tokenizer in tokenizers]).encode()
     stems = {name: f"{name}-{_identity(each)}" for name, each in sets.items()}

@@ -3,13 +3,14 @@
 import glob
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ..basics.errors import DataError, redact
 from ..formats import addresses
 from ..formats.finding import local_path
 from ..formats.folders import Folder
+from ..formats.reading import Reading
 from ..formats.registry import IN_MEMORY, as_logged
 from ..formats.selecting import EXPORT_MANIFEST
 from ..tokenizing.base import Tokenizer, same_ids
@@ -23,19 +24,7 @@ _PREPARING_OPTIONS = (
     "split", "split_seed", "shuffle_split", "tokenizer", "vocab", "special_tokens", "split_special_tokens", "min_count",
     "max_vocab", "lowercase", "shared_vocab", "normalize",
 )  # fmt: skip
-_READING_OPTIONS = (
-    "encoding",
-    "newline",
-    "column",
-    "columns",
-    "header",
-    "delimiter",
-    "skip_rows",
-    "record",
-    "dtype",
-    "num_ids",
-    "format",
-)
+_READING_OPTIONS = ("column", *(each.name for each in fields(Reading)))
 
 
 def settled_by_export(options: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.request import url2pathname
 
-from ..basics.cache import Cache, digest_of, is_settled
+from ..basics.cache import Cache, digest_of, is_settled, stamp_in
 from ..basics.errors import DataError, MissingFileError, printable, redact
 from . import addresses, remote
 from .archives import Archive, Member
@@ -154,5 +154,4 @@ def _describe(name: str, path: str, reading: Reading, cache: Cache) -> File:
             link = printable(os.readlink(path))
             raise MissingFileError(f"{name} is a link to {link}, which isn't there. Mend or remove it.") from error
         raise unreadable(name, error) from error
-    stamp = [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
-    return File(name, "", status.st_size, reading, Path(path), *extensions_of(name), stamp, cache)
+    return File(name, "", status.st_size, reading, Path(path), *extensions_of(name), stamp_in(status), cache)

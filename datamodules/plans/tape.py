@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..basics.arrays import Array, offsets_of
+from ..basics.arrays import Array, every_place, offsets_of
 
 
 class Runs(NamedTuple):
@@ -56,7 +56,7 @@ class Tape:
         left_edges, firsts = cut.edges[rows, :-1].T.ravel(), at_edges[:, :-1].T.ravel()
         counts = np.diff(at_edges).T.ravel() + 1
         # [candidates], with positions counted from the window's left edge.
-        on_tape = np.repeat(firsts - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
+        on_tape = every_place(firsts, counts)
         left_edges = np.repeat(left_edges, counts)
         begins = self._begins.take(on_tape) - left_edges
         columns = np.clip(begins, 0, width)
