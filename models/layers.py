@@ -19,15 +19,28 @@ class Dropout(nn.Dropout):
         return input * kept.mul_(_LEVELS / (_LEVELS - dropped)).view(input.shape)
 
 
-class Embedding(nn.Embedding):
-    """Weights small enough to serve as an output layer too. If `scaled`, they are enlarged on the way in."""
+class LockedDropout(Dropout):
+    """Drops the same features at every step of a window `[B, T, D]`, as Gal and Ghahramani (2016) do."""
 
-    def __init__(self, vocab_size: int, width: int, *, scaled: bool = True) -> None:
+    def forward(self, input: Tensor) -> Tensor:
+        return input * super().forward(torch.ones_like(input[:, :1])) if self.training else input
+
+
+class Embedding(nn.Embedding):
+    """Weights small enough to serve as an output layer too. If `scaled`, they are enlarged on the way in.
+
+    `dropout` is the share of the vocabulary whose vectors are zero in a step of training.
+    """
+
+    def __init__(self, vocab_size: int, width: int, *, scaled: bool = True, dropout: float = 0.0) -> None:
         super().__init__(vocab_size, width)
-        self.scale = width**0.5 if scaled else 1.0
+        self.scale, self.dropout = width**0.5 if scaled else 1.0, Dropout(dropout)
 
     def reset_parameters(self) -> None:
         nn.init.normal_(self.weight, std=0.5 * self.embedding_dim**-0.5)
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input) * float(self.scale)
+        if not (self.training and self.dropout.p):
+            return super().forward(input) * float(self.scale)
+        scales: Tensor = self.dropout(self.weight.new_full((self.num_embeddings, 1), self.scale))
+        return super().forward(input) * scales[input]

@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from seqfeed.datamodules import LMBatch
 from seqfeed.datamodules.toolkit import check_choice, check_count
 
 from .language import CausalModel
-from .layers import Dropout, Embedding
+from .layers import Dropout, Embedding, LockedDropout
 from .output import OutputLayer
 from .resets import State, run_rnn
 from .state import StateCarrier
@@ -30,6 +31,9 @@ class LanguageModel(CausalModel):
         hidden_size: int = 256,
         num_layers: int = 1,
         dropout: float = 0.2,
+        locked_dropout: bool = False,
+        embedding_dropout: float = 0.0,
+        weight_dropout: float = 0.0,
         tie_weights: bool = True,
         softmax: str = "full",
         cutoffs: Sequence[int] = (2000, 8000, 20000, 100000),
@@ -44,6 +48,9 @@ class LanguageModel(CausalModel):
             hidden_size: The width of each recurrent layer.
             num_layers: How many there are.
             dropout: Applies before, between and after them.
+            locked_dropout: Before and after them, drop the same features at every step of a window.
+            embedding_dropout: The share of the vocabulary whose vectors are zero in a step.
+            weight_dropout: The share of the recurrent weights that are zero in a step.
             tie_weights: Use the embedding as the output layer too.
             softmax: full, or adaptive, which is several times faster on a large vocabulary.
             cutoffs: Where the adaptive softmax's clusters begin. Those beyond the vocabulary are passed over.
@@ -55,7 +62,9 @@ class LanguageModel(CausalModel):
         )
         super().__init__(**options)
         # Serving as the output layer makes the weights grow. Enlarged as well, they would saturate the gates.
-        self.embedding, self.dropout = Embedding(vocab_size, embedding_size, scaled=not tie_weights), Dropout(dropout)
+        self.embedding = Embedding(vocab_size, embedding_size, scaled=not tie_weights, dropout=embedding_dropout)
+        self.dropout = (LockedDropout if locked_dropout else Dropout)(dropout)
+        self.weight_dropout = Dropout(weight_dropout)
         between = dropout if num_layers > 1 else 0.0
         self.rnn = _CELLS[cell](embedding_size, hidden_size, num_layers, batch_first=True, dropout=between)
         self.carrier = StateCarrier()
@@ -65,7 +74,13 @@ class LanguageModel(CausalModel):
         self.output = OutputLayer(written.weight, cutoffs if softmax == "adaptive" else ())
 
     def hidden_states(self, batch: LMBatch) -> Tensor:
-        outputs = self.carrier(self.rnn, self.dropout(self.embedding(batch.inputs)), batch)
+        inputs = self.dropout(self.embedding(batch.inputs))
+        if self.training and self.weight_dropout.p:
+            recurrent = {name: each for name, each in self.rnn.named_parameters("rnn") if "weight_hh" in name}
+            dropped = {name: self.weight_dropout(each) for name, each in recurrent.items()}
+            outputs = functional_call(_Carried(self.rnn, self.carrier), dropped, (inputs, batch))
+        else:
+            outputs = self.carrier(self.rnn, inputs, batch)
         hidden: Tensor = self.projection(self.dropout(outputs))
         return hidden
 
@@ -73,6 +88,17 @@ class LanguageModel(CausalModel):
         unread = torch.tensor([ids[-1:] if memory else ids], device=self.device)
         outputs, memory = run_rnn(self.rnn, self.embedding(unread), memory)
         return self.projection(outputs[0, -1]), memory
+
+
+class _Carried(nn.Module):
+    """An RNN with its carrier, as the one module that `functional_call` needs."""
+
+    def __init__(self, rnn: nn.RNNBase, carrier: StateCarrier) -> None:
+        super().__init__()
+        self.rnn, self.carrier = rnn, carrier
+
+    def forward(self, inputs: Tensor, batch: LMBatch) -> Any:
+        return self.carrier(self.rnn, inputs, batch)
 
 
 class CharRNN(LanguageModel):

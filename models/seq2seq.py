@@ -41,6 +41,7 @@ class Seq2Seq(Translator):
         num_layers: int = 1,
         num_heads: int = 4,
         dropout: float = 0.2,
+        embedding_dropout: float = 0.0,
         **options: Any,
     ) -> None:
         """A recurrent translator with attention.
@@ -52,6 +53,7 @@ class Seq2Seq(Translator):
             num_layers: The encoder's depth.
             num_heads: Attention heads.
             dropout: Applies between all layers.
+            embedding_dropout: The share of each vocabulary whose vectors are zero in a step.
         """
         check_count(hidden_size=hidden_size, num_layers=num_layers, num_heads=num_heads)
         if hidden_size % num_heads:
@@ -62,8 +64,8 @@ class Seq2Seq(Translator):
         def lstms(*input_sizes: int) -> nn.ModuleList:
             return nn.ModuleList(nn.LSTM(input_size, size, batch_first=True) for input_size in input_sizes)
 
-        self.source_embedding = Embedding(source_vocab_size, size)
-        self.target_embedding = Embedding(target_vocab_size, size)
+        self.source_embedding = Embedding(source_vocab_size, size, dropout=embedding_dropout)
+        self.target_embedding = Embedding(target_vocab_size, size, dropout=embedding_dropout)
         self.forwards, self.backwards = (lstms(size, *[2 * size] * (num_layers - 1)) for _ in range(2))
         self.source_norm, self.query_norm = nn.LayerNorm(2 * size), nn.LayerNorm(size)
         self.attention = SourceAttention(size, 2 * size, size, num_heads)
