@@ -9,7 +9,7 @@ from pathlib import Path
 
 from seqfeed.datamodules.basics.cache import Cache
 
-from . import delivering, modelling, preparing, quality, reading, scaling, subwords
+from . import delivering, mixing, modelling, preparing, quality, reading, scaling, subwords
 
 JOBS = {
     "words": preparing.words,
@@ -22,6 +22,9 @@ JOBS = {
     "windows": delivering.windows,
     "pairs": delivering.pairs,
     "packers": delivering.packers,
+    "mixed": mixing.mixed_rows,
+    "mixed-pairs": mixing.mixed_pairs,
+    "corpora": mixing.many_corpora,
     "records": scaling.many_records,
     "added": scaling.added_file,
     "files": scaling.small_files,

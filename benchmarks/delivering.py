@@ -19,14 +19,14 @@ from seqfeed.datamodules.formats.builtin import stored_as_hdf5
 from . import texts
 from .timing import compare
 
-_SHAPES = (20, 35), (64, 256), (32, 1024)
+SHAPES = (20, 35), (64, 256), (32, 1024)
 
 
 def windows(folder: Path) -> None:
     import datasets
 
     path, lines = (texts.saved(texts.mixed(), folder / name) for name in ("a.jsonl", "a.txt"))
-    for rows, length in _SHAPES:
+    for rows, length in SHAPES:
         options: dict[str, Any] = {"tokenizer": "word", "max_vocab": 50_000, "batch_size": rows, "seq_len": length}
         ours = {
             "ChunkDataModule": datamodules.ChunkDataModule(path, **options),
@@ -40,7 +40,7 @@ def windows(folder: Path) -> None:
         table = datasets.Dataset.from_dict({"ids": ids[: len(ids) - len(ids) % (length + 1)].reshape(-1, length + 1)})
         others = {
             "DataLoader": DataLoader(_Windows(torch.from_numpy(ids.astype(np.int64)), length), rows, shuffle=True),
-            "LitData": _litdata(ids, rows, length, folder / f"litdata{length}"),
+            "LitData": DataLoader(litdata_windows(ids, length, folder / f"litdata{length}"), rows),
             "datasets": DataLoader(table.with_format("torch"), rows, shuffle=True),
             "nanoGPT's method": _RandomWindows(ids, rows, length, folder / "ids.bin"),
         }
@@ -73,7 +73,7 @@ def packers(folder: Path) -> None:
 
     for name, label in ("a.jsonl", "documents"), ("a.txt", "lines"):
         path = texts.saved(texts.mixed(), folder / name)
-        for rows, length in _SHAPES[1:]:
+        for rows, length in SHAPES[1:]:
             data = datamodules.PackedDataModule(path, max_vocab=50_000, whole=True, batch_size=rows, seq_len=length)
             pieces = [
                 {"ids": ids[at : at + length]} for ids in records_of(data, 0) for at in range(0, len(ids), length)
@@ -95,12 +95,13 @@ def records_of(data: datamodules.TextDataModule, side: int) -> list[Array]:
     return [record for ids, offsets in blocks for record in np.split(ids.astype(np.int64), offsets[1:-1])]
 
 
-def _race(title: str, ours: dict[str, Any], others: dict[str, Any], batches_of_others: int = 2000) -> None:
-    def count(batches: Iterable[Any], most: int | None) -> int:
-        return sum(1 for _ in islice(batches, most))
+def batches_in(loader: Iterable[Any], most: int | None = None) -> int:
+    return sum(1 for _ in islice(loader, most))
 
-    epochs = {name: partial(count, data.train_dataloader(), None) for name, data in ours.items()}
-    stretches = {name: partial(count, loader, batches_of_others) for name, loader in others.items()}
+
+def _race(title: str, ours: dict[str, Any], others: dict[str, Any], batches_of_others: int = 2000) -> None:
+    epochs = {name: partial(batches_in, data.train_dataloader()) for name, data in ours.items()}
+    stretches = {name: partial(batches_in, loader, batches_of_others) for name, loader in others.items()}
     compare(title, epochs, stretches, "us a batch", rounds=5)
 
 
@@ -132,7 +133,7 @@ class _RandomWindows:
             yield [torch.stack(list(map(torch.from_numpy, rows))) for rows in shifted]
 
 
-def _litdata(ids: Array, rows: int, length: int, folder: Path) -> Any:
+def litdata_windows(ids: Array, length: int, folder: Path) -> Any:
     from litdata import StreamingDataset, TokensLoader
     from litdata.streaming import Cache
 
@@ -142,4 +143,4 @@ def _litdata(ids: Array, rows: int, length: int, folder: Path) -> Any:
         writer[number] = torch.from_numpy(piece.astype(np.int32))
     writer.done()
     writer.merge()
-    return DataLoader(StreamingDataset(str(folder), item_loader=TokensLoader(length + 1), shuffle=True), rows)
+    return StreamingDataset(str(folder), item_loader=TokensLoader(length + 1), shuffle=True)

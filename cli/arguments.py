@@ -17,16 +17,24 @@ from seqfeed.datamodules.toolkit import printable, redact
 
 from . import COMMANDS
 from .configs import located, shipped
+from .nesting import apart_from_nested, merged
 
 CONFIG_KEY = "seqfeed_config"
 CONFIG_FLAGS = ("--config", "-c")
-_ONE_SIDE = re.compile(r"(--data\.[\w.]+)\.(source|target)")
 _ABOUT_THE_PARSER = re.compile(
     r"Does not validate against.*|Subtypes:.*|Errors:|- Expected a <class 'NoneType'>|Given value.*"
 )
 
 
 class Parser(LightningArgumentParser):
+    def parse_args(self, args: Any = None, *others: Any, **options: Any) -> Any:
+        """A flag such as `--data.train.code.column` sets one key of a mapping that a config may have begun."""
+        args, nested = apart_from_nested(args)
+        if nested:
+            config = super().parse_args([each for each in args if not each.startswith("--print_config")], **options)
+            args += merged(nested, config[config.subcommand] if "subcommand" in config else config)
+        return super().parse_args(args, *others, **options)
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         """The mistake alone: the usage of every option would bury it."""
         if not self.exit_on_error:
@@ -41,16 +49,8 @@ def parser_for(command: str) -> Parser:
 
 
 def spelled_out(arguments: list[str]) -> list[str]:
-    """With shipped configs as paths, and `--data.train.source` joined to its target."""
-    parts = iter([part for each in arguments for part in (each.split("=", 1) if _is_ours(each) else [each])])
-    parted: list[str] = []
-    sides: dict[str, dict[str, str]] = {}
-    for part in parts:
-        if side := _ONE_SIDE.fullmatch(part):
-            sides.setdefault(side[1], {})[side[2]] = next(parts, "")
-        else:
-            parted.append(part)
-    parted += [f"{option}={json.dumps(files, ensure_ascii=False)}" for option, files in sides.items()]
+    """With shipped configs as paths."""
+    parted = [part for each in arguments for part in (each.split("=", 1) if _is_ours(each) else [each])]
     for place in value_places(parted, *CONFIG_FLAGS):
         config = parted[place] = located(parted[place])
         if config != "-" and ":" not in config and not Path(config).exists():
@@ -59,8 +59,7 @@ def spelled_out(arguments: list[str]) -> list[str]:
 
 
 def _is_ours(argument: str) -> bool:
-    flag = argument.partition("=")[0]
-    return flag in ("--config", "--ckpt_path") or bool(_ONE_SIDE.fullmatch(flag))
+    return argument.partition("=")[0] in ("--config", "--ckpt_path")
 
 
 def value_places(arguments: list[str], *flags: str) -> list[int]:
@@ -80,7 +79,7 @@ def stored_sections(checkpoint: dict[str, Any]) -> dict[str, Any]:
         sections["data"] = {"class_path": data["class_path"], "init_args": data["init_args"]}
     if "trainer" in stored and is_plain(stored["trainer"]) and not stored["trainer"].get("callbacks"):
         settings = (value for name, value in stored["trainer"].items() if name != "default_root_dir")
-        if all(map(_names_no_module, settings)):
+        if all(map(str.isidentifier, stored["trainer"])) and all(map(_names_no_module, settings)):
             sections["trainer"] = stored["trainer"]
     return sections
 
@@ -99,9 +98,8 @@ def is_plain(value: Any) -> bool:
             parsed = yaml.safe_load(value)
             return not isinstance(parsed, dict | list) or is_plain(parsed)
     if isinstance(value, dict):
-        return all(str(key).isidentifier() and key != "class_path" for key in value) and all(
-            map(is_plain, value.values())
-        )
+        has_plain_keys = all(re.fullmatch(r"[\w ./-]+", str(key)) and "class_path" not in str(key) for key in value)
+        return has_plain_keys and all(map(is_plain, value.values()))
     return not isinstance(value, list | tuple) or all(map(is_plain, value))
 
 

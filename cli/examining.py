@@ -44,11 +44,13 @@ def run(command: str, arguments: list[str]) -> None:
 def _inspect(data: TextDataModule, options: Any) -> None:
     batches: list[Any] = list(islice(data.preview(options.split), max(options.batches, _STEPS_DRAWN)))
     print(f"\n{_RESET} is a reset, {_PADDING} is padding, and [brackets] hold inputs whose targets aren't scored.")
+    names = data.corpus_names(options.split)
     for step, batch in enumerate(batches[: options.batches]):
         show = _lane if isinstance(batch, LMBatch) else _pair
         print(f"\nbatch {step}: {' x '.join(map(str, batch.targets.shape))}, {batch.total_targets:,} targets")
         for row in range(min(options.rows, len(batch.targets))):
-            print(f"{row:4}  {show(batch, row, data.tokenizers)}")
+            corpus = "" if batch.corpus is None else f"{[*names, ''][batch.corpus[row]]:{max(map(len, names))}}  "
+            print(f"{row:4}  {corpus}{show(batch, row, data.tokenizers)}")
     if options.picture and batches:
         draw(data, options.split, batches[:_STEPS_DRAWN]).savefig(options.picture)
         print(f"\nThe picture is in {options.picture}")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _GAP, _PADDING, _TOKEN, _RESET, _TARGET = range(5)
 _COLOURS = ("white", "#d9d9d9", "#6baed6", "#08306b", "#fdae6b")
 _ROWS_DRAWN, _STEPS_MEASURED, _TOKENS_MEASURED = 64, 2000, 10_000_000
-_STRETCHES_MEASURED, _STRETCH = 1000, 1000
+_STRETCHES_MEASURED, _STRETCH, _CORPORA_MEASURED = 1000, 1000, 30
 
 
 def draw(data: TextDataModule, split: str, batches: list[Any]) -> "Figure":
@@ -24,7 +24,8 @@ def draw(data: TextDataModule, split: str, batches: list[Any]) -> "Figure":
     axes = figure.subplot_mosaic([["lengths", "padding"], ["layout", "layout"]])
     figure.suptitle(f"{type(data).__name__}, {split}")
 
-    lengths = _lengths(data, split)
+    found = [_lengths(data, part) for part in data.parts(split)[:_CORPORA_MEASURED]]
+    lengths = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
     longest = max(int(values.max(initial=1)) for values in lengths.values())
     bins = np.arange(0, longest + 2 * (width := -(-longest // 80)), width) - 0.5
     for (name, values), colour in zip(lengths.items(), (_COLOURS[_TOKEN], _COLOURS[_TARGET]), strict=False):
@@ -71,8 +72,8 @@ def _cells(batch: Any) -> NDArray[Any]:
     return np.hstack([np.where(real.numpy(), kind, _PADDING) for real, kind in sides])
 
 
-def _lengths(data: TextDataModule, split: str) -> dict[str, NDArray[Any]]:
-    part, tokenizer = data.part(split), data.tokenizers[0]
+def _lengths(data: TextDataModule, part: Any) -> dict[str, NDArray[Any]]:
+    tokenizer = data.tokenizers[0]
     if data.layout.has_records:
         names = ("sources", "targets") if data.layout.has_pairs else ("records",)
         starts = np.arange(0, part.places, max(part.places // _STRETCHES_MEASURED, _STRETCH))

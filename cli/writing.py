@@ -27,6 +27,7 @@ def run(command: str, arguments: list[str]) -> None:
         parser.add_method_arguments(CausalModel, "generate", skip={"prompt"})
     else:
         parser.add_argument("--beam_size", type=int | None, help="By default the checkpoint's. 1 is greedy search.")
+        parser.add_argument("--tag", help="The tag of one of the corpora that it was trained on, such as '<2de>'.")
     options = parser.parse_args(arguments)
     if options.prompt is not None and options.input is not None:
         raise DataError("Both --prompt and --input were given. Pass one.")
@@ -51,5 +52,5 @@ def _generate(model: CausalModel, options: Any) -> None:
 def _translate(model: Translator, options: Any) -> None:
     blocks: Any = read_lines(options.input or "-", options.encoding, options.newline)
     for lines in blocks if options.prompt is None else [options.prompt.split("\n")]:
-        for translation in model.translate(lines, options.beam_size):
+        for translation in model.translate(lines, options.beam_size, tag=options.tag):
             print(printable(one_line(translation)))

@@ -6,6 +6,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from itertools import chain
 from typing import Any, ClassVar, Literal, NoReturn
 
 from lightning.pytorch import LightningDataModule, Trainer
@@ -15,22 +16,26 @@ from .basics.errors import DataError, check_count
 from .basics.options import with_flat_options
 from .basics.workers import Workers
 from .corpus.division import Split, checked_fractions
-from .corpus.export import export
-from .corpus.exported_splits import ExportedSplits, is_exported, settled_by_export
+from .corpus.exported_member import settled_by_export
+from .corpus.exporting import export_all
 from .corpus.layouts import Layout
+from .corpus.membership import sets_of
+from .corpus.naming import UNNAMED
 from .corpus.part import Part
-from .corpus.sourcing import Sourcing
 from .corpus.splits import Splits
-from .formats.reading import FormatName, Reading
+from .formats.reading import FormatName
 from .formats.registry import Data, Location
+from .plans.weighting import Weighting
 from .serving.base import Request, Server
-from .serving.summary import SPLITS, Summary, summary_of
+from .serving.mixing import RowMixer
 from .tokenizing.base import Tokenizer
 from .tokenizing.options import Tokenizing, Vocabulary
 from .training.feed import Feed
 from .training.hyperparameters import apart_from, loggable
 from .training.loaders import Loader, StandaloneLoader, TrainingLoader
 from .training.resume import ExactResume
+from .training.servers import nothing_to_train_on
+from .training.summary import SPLITS, Summary, summarized
 
 _OTHER_LIGHTNING = (
     "seqfeed is built on `lightning`. Import Trainer and LightningModule from lightning.pytorch, not pytorch_lightning."
@@ -55,6 +60,9 @@ class TextDataModule(LightningDataModule, ABC):
         val: Data | None = None,
         test: Data | None = None,
         predict: Data | None = None,
+        weights: Mapping[str, float] | None = None,
+        temperature: float | None = None,
+        steps_per_epoch: int | None = None,
         split: Sequence[float] = (0.9, 0.05, 0.05),
         split_seed: int = 0,
         tokenizer: Vocabulary | None = None,
@@ -70,6 +78,7 @@ class TextDataModule(LightningDataModule, ABC):
         shuffle: bool = True,
         seed: int | None = None,
         drop_last: bool = False,
+        allow_changes: bool = False,
         format: FormatName | None = None,
         encoding: str = "utf-8",
         newline: str | None = None,
@@ -89,10 +98,13 @@ class TextDataModule(LightningDataModule, ABC):
 
         Args:
             train: A path, glob, folder, address or `corpus:name`, a list of those, or Python data. For pairs, a
-                source/target mapping of those, or one table.
-            val: Like `train`. When given, `split` isn't used.
+                source/target mapping of those, or one table. A mixture maps a name to each corpus.
+            val: Like `train`. When given, `split` isn't used. Each named corpus gets a loader of its own.
             test: Like `train`. When given, its share of `split` stays in training.
             predict: Like `train`; for pairs, the source side alone.
+            weights: For a mixture, each corpus's share of the tokens, by its name. By default, its size.
+            temperature: Makes those shares the sizes to the power 1 / temperature instead.
+            steps_per_epoch: The length of a mixture's epoch. By default, as many steps as its corpora fill together.
             split: The fractions of `train` for training, validation and test. 0 turns one off.
             split_seed: Decides a random split.
             tokenizer: char, byte, word or bpe to fit one; or hf:NAME, a folder, a tokenizer.json, a SentencePiece
@@ -110,6 +122,7 @@ class TextDataModule(LightningDataModule, ABC):
             shuffle: Whether each epoch of training has a new order.
             seed: Decides those orders. By default a resumed checkpoint's, else seed_everything's, else 0.
             drop_last: Leave the tail out of training, rather than pad and mask it.
+            allow_changes: Let a resumed run go on with other data, weights or batches than it was saved with.
             format: What the files are, whatever their extensions say.
             encoding: How text files were saved.
             newline: "\n" makes a bare CR text rather than a line end.
@@ -130,29 +143,24 @@ class TextDataModule(LightningDataModule, ABC):
             raise DataError("No data was given. Pass `train`, such as train='input.txt'.")
         check_count(eval_batch_size=eval_batch_size)
         check_count(0, seed=seed, split_seed=split_seed)
-        chosen = (column,) if column is not None else tuple(columns or ())
-        if columns is not None and (column is not None or len(chosen) != len(self.layout.sides)):
-            raise DataError(f"`columns` is {columns!r}. Give two columns for pairs, or one as `column`, but not both.")
         self.eval_batch_size, self.shuffle, self.seed, self.drop_last = eval_batch_size, shuffle, seed, drop_last
         tokenizing = Tokenizing(
             len(self.layout.sides), self.layout.has_records, self.default_tokenizer, tokenizer, vocab, special_tokens,
             split_special_tokens, min_count, max_vocab, lowercase, normalize, shared_vocab,
         )  # fmt: skip
-        sourcing = Sourcing(
-            self.layout,
-            {"train": train, "val": val, "test": test, "predict": predict},
-            Reading.from_options(
-                encoding, newline, chosen, header, delimiter, skip_rows, record, dtype, num_ids, format
-            ),
-            Cache(cache_dir),
-        )
-        self._splits = (ExportedSplits if is_exported(train) else Splits)(
-            sourcing,
-            tokenizing,
-            Split(checked_fractions(split), split_seed, self._split_chunk()),
-            self._special_tokens(),
-            Workers(workers, executor),
-        )
+        reading = {
+            "column": column, "columns": columns, "format": format, "encoding": encoding, "newline": newline,
+            "header": header, "delimiter": delimiter, "skip_rows": skip_rows, "record": record, "dtype": dtype,
+            "num_ids": num_ids,
+        }  # fmt: skip
+        given = {"train": train, "val": val, "test": test, "predict": predict}
+        division = Split(checked_fractions(split), split_seed, self._split_chunk())
+        sets = sets_of(given, self.layout, reading, division, Cache(cache_dir))
+        self._splits = Splits(sets, tokenizing, self._special_tokens(), Workers(workers, executor))
+        self.weighting, self.allow_changes = Weighting(weights, temperature, steps_per_epoch), allow_changes
+        if self._splits.is_named("train"):
+            self._check_can_mix()
+        self.weighting.check(self.corpus_names("train"))
         self.feed = Feed(self, self._splits)
         self._announced = False
 
@@ -164,6 +172,13 @@ class TextDataModule(LightningDataModule, ABC):
     def plan_options(self) -> dict[str, Any]:
         """The options of this class that decide which batches training gets, by the names that checkpoints keep."""
 
+    def row_mixer(self) -> RowMixer | None:
+        """For batches of one shape whose rows are independent. Any others are mixed batch by batch."""
+        return None
+
+    def _check_can_mix(self) -> None:
+        """Refuse a mixture if a model needs each batch to follow the one before."""
+
     def _special_tokens(self) -> tuple[str, ...]:
         return ("eos", "bos") if self.layout.has_records else ()
 
@@ -172,11 +187,7 @@ class TextDataModule(LightningDataModule, ABC):
 
     def _check_enough(self, part: Part, server: Server) -> None:
         if not server.plan.steps:
-            reasons = ", ".join(f"{count:,} {reason}" for reason, count in server.left_out().items())
-            raise DataError(
-                f"{part.name} leaves nothing to train on (left out: {reasons or 'nothing'}). "
-                "Add data, lower `batch_size`, or loosen the options named."
-            )
+            raise nothing_to_train_on(part, server)
 
     @property
     def tokenizers(self) -> list[Tokenizer]:
@@ -190,26 +201,31 @@ class TextDataModule(LightningDataModule, ABC):
     def has_split(self, split: str) -> bool:
         return self._splits.has(split)
 
-    def part(self, split: str) -> Part:
-        return self._splits.part(split)
+    def corpus_names(self, split: str) -> list[str]:
+        """In the order that `batch.corpus` numbers them. Empty if the split's corpora have no names."""
+        return list(self._splits.sets[split]) if self._splits.is_named(split) else []
+
+    def parts(self, split: str) -> list[Part]:
+        return list(self._splits.parts(split).values())
+
+    def part(self, split: str, name: str = UNNAMED) -> Part:
+        if name not in (parts := self._splits.parts(split)):
+            raise DataError(f"`{split}` has the corpora {self.corpus_names(split)}. Name one of them.")
+        return parts[name]
 
     def preview(self, split: str) -> Iterator[Any]:
         """The batches of a split's first epoch, without moving the position of training."""
-        return iter(Loader(self.feed, split))
+        names = [UNNAMED] if split == "train" else self._splits.parts(split)
+        return chain.from_iterable(Loader(self.feed, split, name) for name in names)
 
     def summary(self, *splits: str) -> Summary:
         """Vocabulary sizes, and for each split its records, tokens, unknown rate, padding and what is left out."""
-        served = {name: (self.part(name), self.feed.server(name)) for name in splits or SPLITS if self.has_split(name)}
-        return summary_of(served, self.tokenizers, {name: self._splits.files(name) for name in served})
+        return summarized(self.feed, list(filter(self.has_split, splits or SPLITS)))
 
     def export(self, folder: Location) -> None:
         """Write the prepared corpus, with its vocabulary and splits, to a folder or address. That is then a source."""
-        if not self.has_split("train"):
-            raise DataError("There is no training data to export. Pass `train`.")
-        split = self._splits.split
-        facts: dict[str, Any] = {"made_by": type(self).__name__, "layout": self.layout.name, "options": self._asked}
-        facts |= {"fractions": split.fractions, "split_seed": split.seed}
-        export(os.fspath(folder), self._splits.own_sets(), self.tokenizers, facts)
+        facts = {"made_by": type(self).__name__, "layout": self.layout.name, "options": self._asked}
+        export_all(self._splits, os.fspath(folder), facts)
 
     def prepare_data(self) -> None:
         trainer = self.feed.running_trainer
@@ -224,10 +240,12 @@ class TextDataModule(LightningDataModule, ABC):
         if trainer := self.feed.running_trainer:
             ExactResume.attach(trainer)
         if stage == "fit":
-            self.part("train")
+            self.parts("train")
 
     def train_dataloader(self) -> Any:
-        self._check_enough(self.part("train"), self.feed.server("train"))
+        server = self.feed.server("train")
+        if not self._splits.is_named("train"):
+            self._check_enough(self.part("train"), server)
         return self._handed_out(TrainingLoader(self.feed))
 
     def val_dataloader(self) -> Any:
@@ -253,8 +271,7 @@ class TextDataModule(LightningDataModule, ABC):
         self._log_hyperparams = True
         defaults = {name: each.default for name, each in inspect.signature(type(self).__init__).parameters.items()}
         self._asked = settled_by_export(options, defaults)
-        if isinstance(self._splits, ExportedSplits):
-            self._splits.check_options(self._asked)
+        self._splits.check_options(self._asked)
 
     @property
     def hparams_initial(self) -> Any:
@@ -271,6 +288,10 @@ class TextDataModule(LightningDataModule, ABC):
         if trainer is not None or hasattr(self, "feed"):
             self.feed.trainer = trainer
 
+    def __str__(self) -> str:
+        """Lightning's own would prepare every split, and fails on named loaders."""
+        return f"{type(self).__name__}(train={self.hparams.get('train', ...)!r})"
+
     def __iter__(self) -> NoReturn:
         """The other package's Trainer takes a DataModule that it doesn't know for a loader."""
         raise DataError(f"A DataModule is no loader; its `train_dataloader()` is. {_OTHER_LIGHTNING}")
@@ -282,11 +303,15 @@ class TextDataModule(LightningDataModule, ABC):
         self._announced = True
 
     def _evaluation_loader(self, split: str) -> Any:
-        if not self.feed.server(split).plan.steps:
-            raise DataError(f"{self.part(split).name} has nothing to score: it is blank, or a single token. Add text.")
+        parts, members = self._splits.parts(split), self._splits.sets[split]
+        loaders = {name: loader for name in parts if len(loader := Loader(self.feed, split, name))}
+        # A small corpus's whole share may have gone to training with its copies in another corpus.
+        if empty := [name for name in parts if name not in loaders and (members[name].is_given(split) or not loaders)]:
+            raise DataError(f"{parts[empty[0]].name} has nothing to score: it is blank, or a single token. Add text.")
         if self.feed.running_trainer is not None:
             self._announce(split)
-        return self._handed_out(Loader(self.feed, split))
+        handed_out = {name: self._handed_out(loader) for name, loader in loaders.items()}
+        return handed_out.get(UNNAMED, handed_out)
 
     def _handed_out(self, loader: Loader) -> Any:
         return loader if self.feed.running_trainer is not None else StandaloneLoader(loader)

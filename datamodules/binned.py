@@ -51,7 +51,7 @@ class BinnedDataModule(ParallelDataModule):
             unwanted = ParallelDataModule._unwanted(self, block, source_words, target_words)
             return np.bincount(source_words, (target_words + 1) * ~np.logical_or.reduce(list(unwanted.values())))
 
-        question = ["bin tokens", self.max_len, self.max_tokens]
+        question = ["bin tokens", self.max_len, self.max_ratio, self.max_tokens]
         return np.array(part.remembered(question, lambda: reduce(added, map(in_block, range(len(blocks)))).tolist()))
 
     def _sorting(self, lengths: Lengths, request: Request) -> Sorting:

@@ -8,8 +8,10 @@ from .corpus.layouts import RunningText
 from .corpus.part import Part
 from .formats.registry import Data
 from .language import LMDataModule
+from .plans.mixed_rows import MixedWindowPlan
 from .plans.windows import ChunkPlan
 from .serving.base import Request, Server
+from .serving.mixing import RowMixer
 from .serving.windows import WindowServer
 
 
@@ -42,6 +44,9 @@ class ChunkDataModule(LMDataModule):
 
     def plan_options(self) -> dict[str, Any]:
         return {"seq_len": self.seq_len}
+
+    def row_mixer(self) -> RowMixer:
+        return RowMixer(MixedWindowPlan, WindowServer, self.seq_len, self._pad)
 
     def make_server(self, part: Part, request: Request) -> Server:
         stride = self.seq_len if request.training else self.eval_stride or self.seq_len

@@ -8,8 +8,10 @@ from .corpus.layouts import Records
 from .corpus.part import Part
 from .formats.registry import Data
 from .language import LMDataModule
+from .plans.mixed_rows import MixedPackedPlan
 from .plans.packed import PackedLanePlan, PackedRowPlan, Pieces
 from .serving.base import Request, Server
+from .serving.mixing import RowMixer
 from .serving.packed import PackedServer
 
 
@@ -46,8 +48,17 @@ class PackedDataModule(LMDataModule):
         return (*super()._special_tokens(), "pad") if self.separator else super()._special_tokens()
 
     def plan_options(self) -> dict[str, Any]:
-        options = {"seq_len": self.seq_len, "separator": self.separator, "whole": self.whole, "max_len": self.max_len}
-        return options
+        return {"seq_len": self.seq_len, "separator": self.separator, "whole": self.whole, "max_len": self.max_len}
+
+    def row_mixer(self) -> RowMixer | None:
+        return RowMixer(MixedPackedPlan, PackedServer, self.seq_len, self._pad) if self.whole else None
+
+    def _check_can_mix(self) -> None:
+        if not self.whole:
+            raise DataError(
+                "Packed lanes carry a model's state from batch to batch, so they can't serve a mixture. "
+                "Pass whole=True, or give `train` a list of the sources to read them as one corpus."
+            )
 
     def make_server(self, part: Part, request: Request) -> Server:
         corpus, (starts, lengths), (tokens,) = part.corpora[0], part.bounds[0], part.text_lengths()

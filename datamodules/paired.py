@@ -6,7 +6,7 @@ import numpy as np
 
 from .base import TextDataModule
 from .basics.arrays import Array
-from .basics.errors import check_count
+from .basics.errors import DataError, check_count
 from .basics.options import with_flat_options
 from .corpus import layouts
 from .corpus.part import Part
@@ -26,14 +26,19 @@ class PairDataModule(TextDataModule):
     max_tokens: int | None = None
     framing = Framing()
 
-    def __init__(self, train: Data | None = None, *, max_len: int | None = None, **options: Any) -> None:
+    def __init__(
+        self, train: Data | None = None, *, max_len: int | None = None, max_ratio: float | None = None, **options: Any
+    ) -> None:
         """Options for pairs.
 
         Args:
             max_len: Leave pairs with more tokens than this on either side, BOS and EOS aside, out of training.
+            max_ratio: Leave pairs with over this many times as many tokens on one side as on the other out of training.
         """
         check_count(max_len=max_len)
-        self.max_len = max_len
+        if max_ratio is not None and not (isinstance(max_ratio, int | float) and max_ratio >= 1):
+            raise DataError(f"`max_ratio` must be a number of at least 1, but is {max_ratio!r}.")
+        self.max_len, self.max_ratio = max_len, max_ratio
         super().__init__(train, **options)
 
     @property
@@ -52,15 +57,21 @@ class PairDataModule(TextDataModule):
     def target_vocab_size(self) -> int:
         return self.target_tokenizer.vocab_size
 
+    @property
+    def tags(self) -> list[str | None]:
+        """Those of the training corpora, with None for any that has no tag."""
+        return sorted({member.tag for member in self._splits.sets["train"].values()}, key=str)
+
     def plan_options(self) -> dict[str, Any]:
-        return {"max_len": self.max_len}
+        return {"max_len": self.max_len, "max_ratio": self.max_ratio}
 
     def _unwanted(self, part: Part, source_words: Array, target_words: Array) -> dict[str, Array]:
         """For each reason to leave pairs out of training, which ones it applies to."""
-        longest = np.maximum(source_words, target_words)
+        shortest, longest = np.minimum(source_words, target_words), np.maximum(source_words, target_words)
         return {
-            "pairs with an empty side": np.minimum(source_words, target_words) == 0,
+            "pairs with an empty side": shortest == 0,
             "pairs longer than max_len": longest > (self.max_len or longest),
+            "pairs beyond max_ratio": longest > (shortest * self.max_ratio if self.max_ratio else longest),
         }
 
     def _pairs(self, part: Part, *, training: bool) -> tuple[Pairs, dict[str, int]]:

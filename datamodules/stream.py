@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .basics.errors import DataError
 from .corpus.layouts import RunningText
 from .corpus.part import Part
 from .language import LMDataModule
@@ -19,6 +20,12 @@ class StreamDataModule(LMDataModule):
 
     def plan_options(self) -> dict[str, Any]:
         return {"seq_len": self.seq_len}
+
+    def _check_can_mix(self) -> None:
+        raise DataError(
+            "StreamDataModule's lanes carry a model's state from batch to batch, so they can't serve a mixture. Use "
+            "ChunkDataModule or PackedDataModule(whole=True), or give `train` a list of sources to read as one text."
+        )
 
     def make_server(self, part: Part, request: Request) -> Server:
         plan = LanePlan(part.spans(joined=False), self.seq_len, request.batching)

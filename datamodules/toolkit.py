@@ -10,6 +10,7 @@ from .training.migrations import check_format
 from .training.rank_state import CarriesState
 from .training.ranks import from_every_data_rank
 from .training.resume import ExactResume
+from .training.schedules import updates_after_a_change
 from .training.state import stored
 
 __all__ = [
@@ -28,5 +29,6 @@ __all__ = [
     "same_ids",
     "stored",
     "tokenizer_from_state",
+    "updates_after_a_change",
     "vocabularies_in",
 ]

@@ -9,9 +9,17 @@ import torch
 from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.plugins import MixedPrecision
 from torch import Tensor
+from torchmetrics import Metric
 
 from seqfeed.datamodules import DataError, TextDataModule, Tokenizer
-from seqfeed.datamodules.toolkit import ExactResume, check_format, same_ids, stored, tokenizer_from_state
+from seqfeed.datamodules.toolkit import (
+    ExactResume,
+    check_format,
+    same_ids,
+    stored,
+    tokenizer_from_state,
+    updates_after_a_change,
+)
 
 from .metrics import TokenScores
 from .output import OutputLayer
@@ -41,7 +49,9 @@ class TextModel(LightningModule, ABC):
         """
         super().__init__()
         self.save_hyperparameters()
-        self.scores = TokenScores()
+        self._metrics: list[Metric] = []
+        self._metrics_by_loader: list[list[Metric]] = []
+        self._loader_names: list[object] = []
         self._tokenizers: list[Tokenizer] = []
         self._data_format: dict[str, Any] = {}
         self._matrices: set[int] = set()
@@ -78,11 +88,14 @@ class TextModel(LightningModule, ABC):
         self.log("train_loss", mean, prog_bar=mean.is_cpu)  # showing it would make every step wait for a GPU
         return loss * float(batch.weight)
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
-        self.scores.update(self.losses(batch), batch)
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        outcomes = self._outcomes(batch)
+        for metrics in self._metrics, *self._metrics_by_loader[dataloader_idx : dataloader_idx + 1]:
+            for metric, outcome in zip(metrics, outcomes, strict=True):
+                metric.update(outcome, batch)
 
-    def test_step(self, batch: Any, batch_idx: int) -> None:
-        self.validation_step(batch, batch_idx)
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self.validation_step(batch, batch_idx, dataloader_idx)
 
     def on_validation_epoch_end(self) -> None:
         self._log_scores("val")
@@ -91,7 +104,11 @@ class TextModel(LightningModule, ABC):
         self._log_scores("test")
 
     def on_train_start(self) -> None:
-        self._meet(self._data_of(self.trainer.train_dataloader), training=True)
+        self._meet(data := self._data_of(self.trainer.train_dataloader), training=True)
+        if isinstance(data, TextDataModule) and (total := updates_after_a_change(self.trainer, data.feed.position)):
+            for config in self.trainer.lr_scheduler_configs:
+                if isinstance(config.scheduler, RiseAndFall):
+                    config.scheduler.end_at(total)
 
     def on_validation_start(self) -> None:
         self._start_scoring(self.trainer.val_dataloaders)
@@ -189,17 +206,28 @@ class TextModel(LightningModule, ABC):
         if training or not self._data_format:
             self._data_format = self._format_of(data)
 
-    def _start_scoring(self, loader: object) -> None:
-        self._meet(self._data_of(loader))
-        self.scores.tokenizer = self._tokenizers[-1] if self._tokenizers else None
-        self.scores.reset()
+    def _new_metrics(self) -> list[Metric]:
+        return [TokenScores(self._tokenizers[-1] if self._tokenizers else None)]
 
-    def _computed_scores(self) -> dict[str, Tensor]:
-        return self.scores.compute()
+    def _outcomes(self, batch: Any) -> list[Any]:
+        """What each of those is updated with."""
+        return [self.losses(batch)]
+
+    def _start_scoring(self, loaders: Any) -> None:
+        """Each of several loaders is scored apart, and all of them together."""
+        named = loaders if isinstance(loaders, dict) else dict(enumerate(loaders)) if isinstance(loaders, list) else {}
+        for data in dict.fromkeys(map(self._data_of, named.values() or [loaders])):
+            self._meet(data)
+        self._loader_names = list(named)
+        self._metrics, *self._metrics_by_loader = (
+            [metric.to(self.device) for metric in self._new_metrics()] for _ in range(1 + len(named))
+        )
 
     def _log_scores(self, split: str) -> None:
-        for name, score in self._computed_scores().items():
-            self.log(f"{split}_{name}", score, prog_bar=name in ("loss", "bleu"), sync_dist=True)
+        suffixes = ["", *(f"/{name}" for name in self._loader_names)]
+        for suffix, metrics in zip(suffixes, [self._metrics, *self._metrics_by_loader], strict=True):
+            for name, score in (each for metric in metrics for each in metric.compute().items()):
+                self.log(f"{split}_{name}{suffix}", score, prog_bar=name + suffix in ("loss", "bleu"), sync_dist=True)
 
 
 def _add_vocabulary(model: TextModel, state: dict[str, Any], prefix: str, metadata: dict[str, Any]) -> None:

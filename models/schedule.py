@@ -1,6 +1,7 @@
 """The learning rate's schedule."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from torch.optim import Optimizer
@@ -11,12 +12,27 @@ class RiseAndFall(LambdaLR):
     """Rises linearly, stays level, then falls to zero over the last `decay` of `total` steps, which may be infinite."""
 
     def __init__(self, optimizer: Optimizer, total: float, warmup_steps: int, decay: float) -> None:
-        rising = max(min(warmup_steps, total / 5), 1)
-        falling = max(min(decay * total, total - rising), 1) if math.isfinite(total) else 1
-        super().__init__(optimizer, lambda step: max(min((step + 1) / rising, 1, (total - step) / falling), 0))
+        self._shape = warmup_steps, decay
+        super().__init__(optimizer, _factor(total, *self._shape))
+
+    def end_at(self, total: float) -> None:
+        self.lr_lambdas = [_factor(total, *self._shape)] * len(self.lr_lambdas)
+        self._set_rates()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in super().state_dict().items() if name != "_shape"}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """A run that is resumed to go on for longer takes its rate from the longer schedule at once."""
         super().load_state_dict(state_dict)
+        self._set_rates()
+
+    def _set_rates(self) -> None:
         for group, rate, factor in zip(self.optimizer.param_groups, self.base_lrs, self.lr_lambdas, strict=True):
             group["lr"] = rate * factor(self.last_epoch)
+
+
+def _factor(total: float, warmup_steps: int, decay: float) -> Callable[[int], float]:
+    rising = max(min(warmup_steps, total / 5), 1)
+    falling = max(min(decay * total, total - rising), 1) if math.isfinite(total) else 1
+    return lambda step: max(min((step + 1) / rising, 1, (total - step) / falling), 0)

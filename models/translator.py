@@ -44,7 +44,7 @@ class Translator(TextModel):
         """
         check_count(beam_size=beam_size)
         super().__init__(**options)
-        self.translation_scores = TranslationScores(bleu_tokenize)
+        TranslationScores(bleu_tokenize)  # refuses an unknown one before training
 
     @abstractmethod
     def encode(self, source: Tensor, lengths: Tensor) -> Memory: ...
@@ -68,10 +68,6 @@ class Translator(TextModel):
     def hidden_states(self, batch: PairBatch) -> Tensor:
         return self.decode(batch.target_inputs, self.encode(batch.source, batch.source_lengths.clamp(min=1)))
 
-    def validation_step(self, batch: PairBatch, batch_idx: int) -> None:
-        super().validation_step(batch, batch_idx)
-        self.translation_scores.update(self.predict_step(batch, batch_idx), batch)
-
     def predict_step(self, batch: PairBatch, batch_idx: int) -> list[str]:
         """A translation for each row."""
         return list(map(self.target_tokenizer.decode, self.search(batch.source, batch.source_lengths)))
@@ -82,7 +78,10 @@ class Translator(TextModel):
         tokenizer, options = self.target_tokenizer, self.hparams
         start, end = tokenizer.target_frame.before[0], tokenizer.special_ids["eos"]
         banned = [token for token in {tokenizer.pad_id, start} - {end} if token is not None]
-        empty = lengths <= sum(map(len, self._source_frame()))
+        tags = torch.tensor(list(self.source_tokenizer.tag_ids.values()), dtype=torch.int64, device=source.device)
+        (before, after), width = self._source_frame(), source.shape[1]
+        has_tag = torch.isin(source[:, min(len(before), width - 1)], tags)
+        empty = lengths <= len(before + after) + has_tag
         limits = (lengths * options["max_length_ratio"] + _SPARE_TOKENS).long().masked_fill(empty, 1)
         with self._inferring():
             decoding = _Decoding(self, self.encode(source, lengths.clamp(min=1)))
@@ -90,11 +89,12 @@ class Translator(TextModel):
             found = beam_search(decoding, limits, start, end, banned, width, options["length_penalty"])
         return [[] if blank else ids for ids, blank in zip(found, empty.tolist(), strict=True)]
 
-    def translate(self, sentences: str | Sequence[str], beam_size: int | None = None) -> Any:
-        """The translation of one sentence, or a list of translations in the order given."""
+    def translate(self, sentences: str | Sequence[str], beam_size: int | None = None, *, tag: str | None = None) -> Any:
+        """The translation of one sentence, or a list in the order given. `tag` is that of a training corpus."""
         if isinstance(sentences, str):
-            return self.translate([sentences], beam_size)[0]
+            return self.translate([sentences], beam_size, tag=tag)[0]
         tokenizer, (before, after) = self.source_tokenizer, self._source_frame()
+        before += self._ids_of_tag(tag)
         sources = {
             number: torch.tensor(before + tokenizer.encode(sentence) + after, dtype=torch.int64)
             for number, sentence in enumerate(sentences)
@@ -118,23 +118,30 @@ class Translator(TextModel):
         before, after = tokenizer.source_frame
         return [tokenizer.special_ids["bos"]] * keeps_first + list(before), list(after) * keeps_last
 
+    def _ids_of_tag(self, tag: str | None) -> list[int]:
+        """A model that was trained with only one tag needn't be told it."""
+        known = self._data_format.get("tags", [None])
+        if (tag := known[0] if tag is None and len(known) == 1 else tag) not in known:
+            ways = " or ".join("no tag" if each is None else repr(each) for each in known)
+            raise DataError(f"This model was trained with {ways} before each source. Choose such a `tag`.")
+        return [] if tag is None else [self.source_tokenizer.tag_ids[tag]]
+
     def _format_of(self, data: Any) -> dict[str, Any]:
-        return {"framing": list(data.framing)}
+        return {"framing": list(data.framing)} | ({"tags": data.tags} if any(data.tags) else {})
 
     def _meet(self, data: object, *, training: bool = False) -> None:
         super()._meet(data, training=training)
-        if hasattr(data, "framing") and self._format_of(data) != self._data_format:
+        if hasattr(data, "framing") and list(data.framing) != self._data_format["framing"]:
             raise DataError(
                 "This model was trained on sources with other special tokens around them than this data has. "
                 "Use the same DataModule and `start_symbol`, or `translate`, which frames text as training did."
             )
 
-    def _start_scoring(self, loader: object) -> None:
-        super()._start_scoring(loader)
-        self.translation_scores.reset()
+    def _new_metrics(self) -> list[Any]:
+        return [*super()._new_metrics(), TranslationScores(self.hparams["bleu_tokenize"])]
 
-    def _computed_scores(self) -> dict[str, Tensor]:
-        return super()._computed_scores() | self.translation_scores.compute()
+    def _outcomes(self, batch: PairBatch) -> list[Any]:
+        return [*super()._outcomes(batch), self.predict_step(batch, 0)]
 
 
 class _Decoding:

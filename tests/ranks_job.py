@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 from lightning.fabric import Fabric
-from support import KINDS, Recorder, Saver, data_of, epoch_of, model_for, sentences, trainer_with
+from support import KINDS, MIXTURES, Recorder, Saver, data_of, epoch_of, model_for, sentences, trainer_with
 
 from seqfeed.datamodules import DataError, ParallelDataModule
 from seqfeed.datamodules.training.ranks import from_every_rank
@@ -47,13 +47,13 @@ def copying(count):
 
 def every_case(placement, name):
     results = {}
-    for kind in KINDS:
+    for kind in KINDS + MIXTURES:
         results["fit", kind] = fit(kind, placement, f"{name}/{kind}", "step" if kind == "packed" else None)
         results["evaluate", kind] = evaluate(data_of(kind), placement)
     for count in 1, 3, 5:
         results["evaluate", count] = evaluate(copying(count), placement)
     results["fit", "accumulating"] = fit("packed", placement, f"{name}/accumulating", "step", accumulate_grad_batches=3)
-    for kind, batches in ("stream", 1), ("packed", 3), ("budget", 1):
+    for kind, batches in ("stream", 1), ("packed", 3), ("budget", 1), ("mixed whole", 2):
         options = {"dropout": 0.3, "accumulate_grad_batches": batches}
         results["unbroken", kind] = fit(kind, placement, f"{name}/dropout/{kind}", "step", **options)
         results["resumed", kind] = fit(kind, placement, None, ckpt_path=f"{name}/dropout/{kind}/4.ckpt", **options)

@@ -26,6 +26,7 @@ TRAIN_PY = [sys.executable, str(ROOT / "train.py")]
 
 WHOLE = {"split": (1, 0, 0)}
 KINDS = ["chunk", "stream", "packed", "whole", "parallel", "budget", "binned", "hdf5"]
+MIXTURES = ["mixed chunk", "mixed whole", "mixed parallel"]
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
 
 
@@ -66,7 +67,11 @@ def write_corpus(folder=".", count=60, held_out=11, seed=0):
 
 
 def data_of(kind, folder=".", batch_size=6, **options):
-    """A small DataModule of each kind. Its test and predict splits are its validation split."""
+    """A small DataModule of each kind. Its test and predict splits are its validation split.
+
+    A mixture trains on both of the splits, and validates on both by name.
+    """
+    is_mixed, kind = kind.startswith("mixed "), kind.removeprefix("mixed ")
 
     def given(split):
         pair = {"source": f"{folder}/{split}.txt", "target": f"{folder}/{split}.target.txt"}
@@ -83,6 +88,9 @@ def data_of(kind, folder=".", batch_size=6, **options):
         "hdf5": ("HDF5", {"vocab": dict.fromkeys(("source", "target"), f"{folder}/words.dict")}),
     }[kind]
     splits = {"train": given("train"), **dict.fromkeys(("val", "test", "predict"), given("val"))}
+    if is_mixed:
+        splits |= {split: {"large": given("train"), "small": given("val")} for split in ("train", "val")}
+        splits["weights"] = {"large": 3, "small": 2}
     return getattr(datamodules, f"{name}DataModule")(**{**splits, "eval_batch_size": 4, **own, **options})
 
 
@@ -146,7 +154,8 @@ def rows_of(batch):
 
 
 def epoch_of(loader):
-    return [rows_of(batch) for batch in loader]
+    """Of named loaders, one after another."""
+    return [rows_of(batch) for each in (loader.values() if isinstance(loader, dict) else [loader]) for batch in each]
 
 
 def ids_of(data, split="train", side=0):

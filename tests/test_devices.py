@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 import ranks_job
 import torch
-from support import KINDS, data_of, epoch_of, model_for, run_ranks, trainer_with, write_corpus
+from support import KINDS, MIXTURES, data_of, epoch_of, model_for, run_ranks, trainer_with, write_corpus
 
 from seqfeed.datamodules import DataError
 from seqfeed.models import PredictionWriter
 
-SAME_STEPS = ["chunk", "stream", "packed", "whole", "parallel", "binned", "accumulating"]
+SAME_STEPS = ["chunk", "stream", "packed", "whole", "parallel", "binned", "accumulating", *MIXTURES]
 
 
 @pytest.fixture(scope="module")
@@ -71,18 +71,20 @@ def test_other_batches_still_hold_each_pair_once_an_epoch(ranks, kind):
     assert all(weights.isfinite().all() for weights in ranks[-1]["fit", kind]["weights"].values())
 
 
-@pytest.mark.parametrize("kind", [*KINDS, 1, 3, 5])
+@pytest.mark.parametrize("kind", [*KINDS, *MIXTURES, 1, 3, 5])
 def test_scores_and_predictions_are_those_of_one_device(ranks, alone, kind):
     for rank in ranks:
         ours, expected = rank["evaluate", kind], alone["evaluate", kind]
         assert ours["scores"] == pytest.approx(expected["scores"], rel=1e-5)
-        assert ours["predictions"] == (pytest.approx if kind in KINDS[:4] else list)(expected["predictions"])
+        assert ours["predictions"] == (pytest.approx if kind in KINDS[:4] + MIXTURES[:2] else list)(
+            expected["predictions"]
+        )
     if kind == 3:
         assert ranks[0]["evaluate", kind]["predictions"] == ["w1 w2 w3 w4", "", "w7 w8"]
         assert 0 < ranks[0]["evaluate", kind]["scores"]["val_bleu"] < 100
 
 
-@pytest.mark.parametrize("kind", ["stream", "packed", "budget"])
+@pytest.mark.parametrize("kind", ["stream", "packed", "budget", "mixed whole"])
 def test_resuming_is_bit_for_bit_on_every_rank(ranks, kind):
     for rank in ranks:
         assert rank["resumed", kind]["batches"] == rank["unbroken", kind]["batches"][4:]

@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 import torch
 from lightning.pytorch import seed_everything
-from support import KINDS, data_of, epoch_of, ids_of, placed, rows_of, write_corpus
+from support import KINDS, MIXTURES, data_of, epoch_of, ids_of, placed, rows_of, write_corpus
 
 from seqfeed.datamodules import DataError, LMBatch
 
-pytestmark = pytest.mark.parametrize("kind", KINDS)
+one_corpus = pytest.mark.parametrize("kind", KINDS)
+any_data = pytest.mark.parametrize("kind", KINDS + MIXTURES)
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +41,7 @@ def held(data, split):
 
 @pytest.mark.parametrize("devices", [1, 2, 3, 7])
 @pytest.mark.parametrize("split", ["train", "val"])
+@one_corpus
 def test_ranks_take_equal_steps_and_score_each_target_once(kind, split, devices):
     ranks = [placed(data_of(kind, batch_size=2), rank, devices) for rank in range(devices)]
     loaders = [getattr(data, f"{split}_dataloader")() for data in ranks]
@@ -51,6 +53,22 @@ def test_ranks_take_equal_steps_and_score_each_target_once(kind, split, devices)
             assert {batch.total_targets for batch in step} == {sum(int(batch.mask.sum()) for batch in step)}
 
 
+@pytest.mark.parametrize("kind", MIXTURES)
+@pytest.mark.parametrize("devices", [2, 3, 6])
+def test_ranks_share_out_the_batches_that_one_device_gets(kind, devices):
+    loaders = [
+        placed(data_of(kind, batch_size=6 // devices), rank, devices).train_dataloader() for rank in range(devices)
+    ]
+    alone = data_of(kind).train_dataloader()
+    for _ in range(2):
+        for whole, *step in zip(alone, *loaders, strict=True):
+            assert sorted(row for batch in step for row in rows_of(batch)) == sorted(rows_of(whole))
+            assert {batch.total_targets for batch in step} == {int(whole.mask.sum())}
+            corpora = torch.cat([batch.corpus for batch in step])
+            assert sorted(corpora[corpora >= 0].tolist()) == sorted(whole.corpus.tolist())
+
+
+@any_data
 def test_each_epoch_has_a_new_order_that_the_seed_decides(kind):
     loader, again = data_of(kind).train_dataloader(), data_of(kind).train_dataloader()
     epochs = [epoch_of(loader) for _ in range(3)]
@@ -59,17 +77,20 @@ def test_each_epoch_has_a_new_order_that_the_seed_decides(kind):
     assert len({str(epoch) for epoch in [*epochs, other_seed]}) == (1 if kind == "stream" else 4)
 
 
+@one_corpus
 def test_evaluation_and_unshuffled_training_repeat_themselves(kind):
     data = data_of(kind, shuffle=False)
     for loader in data.train_dataloader(), data.val_dataloader():
         assert epoch_of(loader) == epoch_of(loader)
 
 
+@any_data
 def test_evaluation_ignores_the_training_options(kind):
     other = data_of(kind, batch_size=3, drop_last=True, seed=5)
     assert epoch_of(other.val_dataloader()) == epoch_of(data_of(kind).val_dataloader())
 
 
+@one_corpus
 def test_what_drop_last_leaves_out_is_counted(kind):
     data = data_of(kind, batch_size=4, drop_last=True)
     batches = list(data.train_dataloader())
@@ -80,6 +101,7 @@ def test_what_drop_last_leaves_out_is_counted(kind):
     assert sum(data.summary()["train"]["left_out"].values()) == missing
 
 
+@any_data
 def test_batches_are_int64_and_never_overwritten(kind):
     kept = [(batch, copy.deepcopy(batch)) for batch in data_of(kind).train_dataloader()]
     for batch, original in kept:
@@ -87,15 +109,18 @@ def test_batches_are_int64_and_never_overwritten(kind):
         assert {value.dtype for value in vars(batch).values() if torch.is_tensor(value)} <= {torch.int64, torch.bool}
 
 
+@any_data
 def test_writing_to_a_batch_changes_no_other(kind):
     loader, seen = data_of(kind, shuffle=False).train_dataloader(), []
     for batch in loader:
         seen.append(rows_of(batch))
         for value in filter(torch.is_tensor, vars(batch).values()):
             value.zero_()
-    assert seen == epoch_of(loader) == epoch_of(data_of(kind, shuffle=False).train_dataloader())
+    untouched = data_of(kind, shuffle=False).train_dataloader()
+    assert [seen, epoch_of(loader)] == [epoch_of(untouched), epoch_of(untouched)]
 
 
+@any_data
 def test_no_global_random_state_is_touched(kind):
     def states():
         return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
@@ -105,6 +130,7 @@ def test_no_global_random_state_is_touched(kind):
     assert states() == before
 
 
+@any_data
 def test_a_plain_loop_resumes_at_any_step(kind):
     data, seen, states = data_of(kind), [], []
     for _ in range(2):
@@ -118,6 +144,7 @@ def test_a_plain_loop_resumes_at_any_step(kind):
         assert rest[: len(seen) - step] == seen[step:]
 
 
+@any_data
 def test_a_look_at_a_loaded_position_skips_nothing(kind):
     data = data_of(kind)
     for used in 2, None:
@@ -130,6 +157,7 @@ def test_a_look_at_a_loaded_position_skips_nothing(kind):
             assert epoch_of(looked.train_dataloader()) == epoch_of(unseen.train_dataloader())
 
 
+@any_data
 def test_the_order_follows_seed_everything_and_the_split_does_not(kind):
     def run(global_seed, **options):
         seed_everything(global_seed, verbose=False)
@@ -150,17 +178,19 @@ def first_validation(data):
     return epoch_of(data.val_dataloader())
 
 
+@any_data
 def test_it_can_be_pickled_or_forked_after_a_read(kind):
     write_corpus("big", count=3000)
     data = data_of(kind, "big")
     expected = first_validation(data)
     list(data.train_dataloader())
-    assert len(pickle.dumps(data)) < 4000
+    assert len(pickle.dumps(data)) < 5000
     assert first_validation(pickle.loads(pickle.dumps(data))) == expected
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply(first_validation, [data]) == expected
 
 
+@one_corpus
 def test_the_summary_agrees_with_the_batches_and_prints_once(kind, capsys):
     data = data_of(kind)
     data.prepare_data()
@@ -179,6 +209,7 @@ def test_the_summary_agrees_with_the_batches_and_prints_once(kind, capsys):
     [{"split": (0.5, 0.1)}, {"eval_batch_size": 0}, {"tokenizer": "words"}, {"encoding": "utf-9"}, {"seed": -1}],
     ids=str,
 )
+@any_data
 def test_a_bad_option_is_named(kind, option):
     with pytest.raises(DataError, match=f"`{next(iter(option))}`"):
         data_of(kind, **option)

@@ -24,9 +24,9 @@ OWN_OPTIONS = {
     "Chunk": {"batch_size", "seq_len", "shuffle_split", "eval_stride"},
     "Stream": {"batch_size", "seq_len"},
     "Packed": {"batch_size", "seq_len", "separator", "whole", "max_len"},
-    "Parallel": {"batch_size", "max_tokens", "max_len"},
-    "Binned": {"batch_size", "max_tokens", "max_len", "min_bin_tokens"},
-    "HDF5": {"max_len", "start_symbol"},
+    "Parallel": {"batch_size", "max_tokens", "max_len", "max_ratio"},
+    "Binned": {"batch_size", "max_tokens", "max_len", "max_ratio", "min_bin_tokens"},
+    "HDF5": {"max_len", "max_ratio", "start_symbol"},
 }
 
 

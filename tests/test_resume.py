@@ -11,6 +11,7 @@ from lightning.pytorch import Callback, LightningModule, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from support import (
     KINDS,
+    MIXTURES,
     Recorder,
     Saver,
     data_of,
@@ -59,7 +60,7 @@ def check_every_checkpoint(kind, moment, every=1, **options):
         assert not resumed.differences, seen
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", KINDS + MIXTURES)
 def test_every_datamodule_resumes_from_a_step(kind):
     check_every_checkpoint(kind, "step", every=3, max_epochs=2, limit_val_batches=0)
 

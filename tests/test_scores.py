@@ -29,7 +29,7 @@ def uniform(size):
 def test_a_uniform_model_has_the_vocabulary_size_as_perplexity(lanes):
     data, model = StreamDataModule(np.arange(101), val=np.arange(101), eval_batch_size=lanes, seq_len=7), uniform(101)
     (scores,) = trainer_with().validate(model, data, verbose=False)
-    assert scores["val_perplexity"] == pytest.approx(101) and model.scores.sums[1] == 100
+    assert scores["val_perplexity"] == pytest.approx(101) and model._metrics[0].sums[1] == 100
 
 
 def test_tokens_are_averaged_rather_than_batches():

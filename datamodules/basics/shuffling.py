@@ -12,6 +12,7 @@ from .arrays import Array
 _ROUNDS = 6
 _IN_CACHE = 1 << 14
 _FEWEST_RANDOM_BITS = 24
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # its fraction, in 64 bits
 
 
 def key_of(*parts: object) -> int:
@@ -24,7 +25,7 @@ def scramble(values: Array, key: int) -> Array:
     mixed = values.astype(np.uint64)
     for start in range(0, len(mixed), _IN_CACHE):
         part = mixed[start : start + _IN_CACHE]
-        part *= np.uint64(0x9E3779B97F4A7C15)
+        part *= _GOLDEN_RATIO
         part += np.uint64(key)
         for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
             part ^= part >> np.uint64(shift)
@@ -53,6 +54,18 @@ def sorted_by(groups: Array, key: int | None = None) -> Array:
     packed.sort()
     packed &= np.uint64((1 << place_bits) - 1)
     return packed.view(np.int64)
+
+
+def evenly_spread(count: int, first: int) -> Array:
+    """64-bit numbers from `first` on, of which any consecutive ones lie evenly over the whole range."""
+    return np.arange(count, dtype=np.uint64) * _GOLDEN_RATIO + np.uint64(first)
+
+
+def stratified(sizes: Array, key: int | None) -> Array:
+    """A shuffle in which every stretch has about the mean of the `sizes`."""
+    order = np.empty(len(sizes), np.int64)
+    order[np.argsort(evenly_spread(len(sizes), key or 0))] = sorted_by(sizes, key)
+    return order
 
 
 def shuffled_at(places: Array, count: int, key: int) -> Array:

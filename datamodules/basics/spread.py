@@ -1,6 +1,7 @@
 """One flat array that is spread over any number of files."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -68,6 +69,28 @@ class Spread:
         self._firsts = offsets_of([each.items for each in self._extents])
         self._item_bytes, self._size = self.dtype.itemsize * math.prod(shape), int(self._firsts[-1])
         self._maps, self._checked = _Maps(len(self._extents)), 0.0
+
+    @classmethod
+    def joined(cls, spreads: Sequence["Spread"]) -> "Spread":
+        """Several of one type, end to end."""
+
+        def restore() -> None:
+            for each in spreads:
+                if each._restore and not all(os.path.exists(extent.path) for extent in each._extents):
+                    each._restore()
+
+        extents = [extent for each in spreads for extent in each._extents]
+        watched = {path: file for each in spreads for path, file in each._watched.items()}
+        return cls(extents, spreads[0].dtype, spreads[0].item_shape, restore, watched)
+
+    def between(self, start: int, stop: int) -> "Spread":
+        """Those items, where they lie."""
+        cuts = np.clip(self._firsts, start, stop).tolist()
+        extents = [
+            Extent(extent.path, extent.start + (low - first) * self._item_bytes, high - low)
+            for extent, first, (low, high) in zip(self._extents, self._firsts.tolist(), pairwise(cuts), strict=False)
+        ]
+        return Spread(extents, self.dtype, self.item_shape, self._restore, self._watched)
 
     def __len__(self) -> int:
         return self._size

@@ -15,39 +15,76 @@ from ..tokenizing.base import Tokenizer
 from .corpus import Corpus
 from .division import SHARES, Boundaries, Stretches, divide_running
 from .drafts import Spans
+from .held_text import found_again
 from .part import Counts, HeldOut
-from .random_split import find_boundaries, shares_of_records
+from .random_split import agreeing, find_boundaries, shares_of_records
 from .recipe import Recipe
 from .shards import Side, count_in, tokens_counted
 
 # Generous, so that a chunk that is split off in bytes fills several windows. It decides which text is held out.
 _BYTES_PER_SUBWORD = 32
 _RECORDS_AT_ONCE = 1 << 18
+FEW_RECORDS = 1 << 12
+"""So few are split again in less time than it takes to keep their split in the cache."""
 
 
-def held_out_of(recipe: Recipe, side: Side) -> HeldOut:
-    split, cache = recipe.split, recipe.cache
-    if split.is_trivial:
-        return HeldOut((np.zeros(0, np.int64),) * 2, None)
-    # Named by the keys themselves, so that a draft and its ids share these entries.
-    keys = digest_of([[shard.entry.files["keys"]["digest"] for shard in side.shards], list(map(repr, side.surplus))])
+def boundaries_of(corpora: list[tuple[Recipe, Side]]) -> list[Boundaries | None]:
+    """Each corpus is split on its own, except that no text is trained on in one and held out in another."""
+    found = [None if recipe.split.is_trivial else _own_boundaries(recipe, side) for recipe, side in corpora]
+
+    def precedence(number: int) -> object:
+        """A checkpoint's split stays as it is. A small corpus can least spare a record."""
+        recipe, side = corpora[number]
+        return (0, kept.cuts) if (kept := recipe.split.boundaries) else (1, side.total("records"), _keys_of(side))
+
+    numbers = sorted((number for number, each in enumerate(found) if each), key=precedence)  # type: ignore[arg-type]
+    if len(numbers) > 1:
+        recipe, sides = corpora[numbers[0]][0], [corpora[number][1] for number in numbers]
+        own: list[Any] = [found[number] for number in numbers]
+
+        def agree(_: EntryWriter) -> dict[str, Any]:
+            agreed = agreeing(list(zip(map(Side.keys, sides), own, strict=True)), recipe.split.seed)
+            return recipe.describing("split") | {"boundaries": agreed}
+
+        entry = recipe.cache.entry(["agreed", list(map(_keys_of, sides)), own, recipe.split.seed], agree)
+        for number, agreed in zip(numbers, entry.facts["boundaries"], strict=True):
+            found[number] = Boundaries(*map(tuple, agreed))
+    return found
+
+
+def _keys_of(side: Side) -> str:
+    """Named by the keys themselves, so that a draft and its ids share their entries."""
+    return digest_of([[shard.entry.files["keys"]["digest"] for shard in side.shards], list(map(repr, side.surplus))])
+
+
+def _own_boundaries(recipe: Recipe, side: Side) -> Boundaries:
+    split = recipe.split
+    if split.boundaries or side.total("records") <= FEW_RECORDS:
+        return split.boundaries or find_boundaries(side.keys(), split, recipe.name)
 
     def find(_: EntryWriter) -> dict[str, Any]:
         return recipe.describing("split") | {"boundaries": find_boundaries(side.keys(), split, recipe.name)}
 
+    entry = recipe.cache.entry([_keys_of(side), split.fractions, split.seed, split.is_format1], find)
+    return Boundaries(*map(tuple, entry.facts["boundaries"]))
+
+
+def held_out_of(recipe: Recipe, side: Side, boundaries: Boundaries | None) -> HeldOut:
+    if boundaries is None:
+        return HeldOut((np.zeros(0, np.int64),) * 2, None)
+
     def write(writer: EntryWriter) -> dict[str, Any]:
         first = 0
-        for shares in shares_of_records(side.keys(), split.seed, boundaries):
+        for shares in shares_of_records(side.keys(), recipe.split.seed, boundaries):
             for share in 1, 2:
                 writer.append(SHARES[share], first + np.flatnonzero(shares == share))
             first += len(shares)
         return recipe.describing("split")
 
-    found = (
-        split.boundaries or cache.entry([keys, split.fractions, split.seed, split.is_format1], find).facts["boundaries"]
-    )
-    boundaries = Boundaries(*map(tuple, found))
-    entry = cache.entry([keys, split.seed, boundaries], write)
+    if side.total("records") <= FEW_RECORDS:
+        (shares,) = shares_of_records(side.keys(), recipe.split.seed, boundaries)
+        return HeldOut((np.flatnonzero(shares == 1), np.flatnonzero(shares == 2)), boundaries)
+    entry = recipe.cache.entry([_keys_of(side), recipe.split.seed, boundaries], write)
     val, test = (mapped(entry.path(name)).view(np.int64) for name in SHARES[1:])
     return HeldOut((val, test), boundaries)
 
@@ -58,6 +95,8 @@ def stretches_of(recipe: Recipe, side: Side, corpus: Corpus, tokenizer: Tokenize
     Without a `tokenizer`, the corpus is those bytes.
     """
     split = recipe.split
+    if split.held_text and (found := found_again(split.held_text, corpus, side, recipe)):
+        return found
     is_fitted_bpe = tokenizer is None or (tokenizer.has_documents and tokenizer.fitted_kind and not recipe.holds_ids)
     if split.chunk and is_fitted_bpe:
         split = replace(split, chunk=split.chunk * _BYTES_PER_SUBWORD)

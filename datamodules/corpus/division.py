@@ -21,6 +21,24 @@ class Boundaries(NamedTuple):
     """The lowest draws of validation and of test."""
     pinned: tuple[int, ...] = ()
     """The draws of texts that stay in training in any case."""
+    in_val: tuple[int, ...] = ()
+    in_test: tuple[int, ...] = ()
+    """The draws of texts that are held out in any case, as another corpus of a mixture holds them out."""
+
+    @property
+    def plain(self) -> list[list[int]]:
+        return list(map(list, self if self.in_val or self.in_test else self[:2]))
+
+
+class HeldText(NamedTuple):
+    """The end of a running text that a split held out, so that it can be found again once the text has grown."""
+
+    before: int
+    val: int
+    test: int
+    checksum: int
+    probes: Sequence[int]
+    """Hashes of a few short stretches of it, from its very start on."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +50,8 @@ class Split:
     chunk: int | None = None
     boundaries: Boundaries | None = None
     """A checkpoint's. By default they are found from the fractions."""
+    held_text: HeldText | None = None
+    """A checkpoint's. It stays held out if the text still has it."""
     is_format1: bool = False
     """Whether a run of format 1 goes on, in which no text was pinned and no chunks were joined."""
 

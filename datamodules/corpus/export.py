@@ -92,7 +92,7 @@ class _Writer:
         }
         if isinstance(division, HeldOut):
             described["held_out"] = [self._whole(*each) for each in zip(("val", "test"), division.records, strict=True)]
-            described["boundaries"] = division.boundaries
+            described["boundaries"] = division.boundaries and division.boundaries.plain
         else:
             described["stretches"] = [self._whole(*each) for each in zip(division._fields, division, strict=True)]
         return described | {"sizes": self._sizes}

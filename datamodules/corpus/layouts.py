@@ -17,6 +17,11 @@ class Layout:
     def has_pairs(self) -> bool:
         return len(self.sides) == 2
 
+    @property
+    def column_count(self) -> int:
+        """How many the option `columns` names."""
+        return len(self.sides)
+
     def frame(self, side: int, tokenizer: Tokenizer) -> Frame:
         """The special tokens around each record, or after each document of running text."""
         return tokenizer.record_frame

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..basics.arrays import Array, every_place
-from ..basics.cache import Cache
+from ..basics.cache import Cache, digest_of
+from ..basics.errors import DataError
 from ..basics.spread import Spread
 from .corpus import Corpus
 from .division import Boundaries, Stretches
@@ -50,6 +51,18 @@ class Prepared:
     """The first record of each batch that the files themselves have, and then the number of records."""
     scored: Spread | None = None
     """A 1 for each id that is scored as a target, if not all are."""
+    moved_ids: int = 0
+    """How many of training's ids stand after the held-out text in the sources, though before it here."""
+
+    def tagged(self, tag: int) -> "Prepared":
+        """With that token before the text of each source."""
+        source, *targets = self.corpora
+        if not source.prefix:
+            raise DataError(f"{self.name} holds its sources with their special tokens, so it can't have a `tag`.")
+        source = replace(source, prefix=(*source.prefix, tag), frame_size=source.frame_size + 1)
+        counts = [[own._replace(tokens=own.tokens + own.records), *others] for own, *others in self.counts]
+        fingerprints = [digest_of([each, tag]) for each in self.fingerprints]
+        return replace(self, corpora=[source, *targets], counts=counts, fingerprints=fingerprints)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Splits records at random, with equal texts together, in a few passes over their keys and in flat memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +54,32 @@ def shares_of_records(keys: Spread, seed: int, boundaries: Boundaries) -> Iterat
     return map_ahead(shares_from, range(0, len(keys), _KEYS_AT_ONCE))
 
 
+def agreeing(corpora: Sequence[tuple[Spread, Boundaries]], seed: int) -> list[Boundaries]:
+    """With exceptions, so that a text in several of the corpora goes where the first of those puts it."""
+    cuts = np.array([(*each.cuts, 2**64 - 1, 2**64 - 1)[:2] for _, each in corpora], np.uint64)
+    placed = np.array([draw for _, each in corpora for draws in each[1:] for draw in draws], np.uint64)
+    known, known_shares, agreed = np.zeros(0, np.uint64), np.zeros(0, np.uint8), []
+    for number, (keys, boundaries) in enumerate(corpora):
+        # Only between its cuts and those of the later corpora can a text go elsewhere there.
+        lowest, highest = cuts[number:].min(0), cuts[number:].max(0)
+        moved, doubtful = dict[int, int](), [known]
+        for first in range(0, len(keys), _KEYS_AT_ONCE):
+            block = keys[first : first + _KEYS_AT_ONCE]
+            draws = _draws(block[block != BLANK], seed)
+            if len(known):
+                places = np.minimum(known.searchsorted(draws), len(known) - 1)
+                differs = (known[places] == draws) & (known_shares[places] != _shares(draws, boundaries))
+                moved |= zip(draws[differs].tolist(), known_shares[places[differs]].tolist(), strict=True)
+            is_doubtful = ((draws[:, None] >= lowest) & (draws[:, None] < highest)).any(1)
+            doubtful.append(draws[is_doubtful | np.isin(draws, placed, kind="sort") if len(placed) else is_doubtful])
+        moved = {draw: share for share, draws in enumerate(boundaries[1:]) for draw in draws} | moved
+        agreed.append(Boundaries(boundaries.cuts, *(tuple(d for d in moved if moved[d] == n) for n in range(3))))
+        new = np.sort(np.concatenate(doubtful[1:] or [known[:0]]))
+        at = known.searchsorted(new, "right")  # after any equal one, which is therefore the one that is found
+        known, known_shares = np.insert(known, at, new), np.insert(known_shares, at, _shares(new, boundaries))
+    return agreed
+
+
 def _draws(keys: Array, seed: int) -> Array:
     return scramble(keys, key_of("split", seed))
 
@@ -62,7 +88,10 @@ def _shares(draws: Array, boundaries: Boundaries) -> Array:
     shares = np.zeros(len(draws), np.uint8)
     for cut in boundaries.cuts:
         shares += draws >= np.uint64(cut)
-    return shares * ~_is_pinned(draws, boundaries) if boundaries.pinned else shares
+    for share, placed in enumerate(boundaries[1:]):
+        if placed:
+            shares[np.isin(draws, np.array(placed, np.uint64), kind="sort")] = share
+    return shares
 
 
 def _is_pinned(draws: Array, boundaries: Boundaries) -> Array:

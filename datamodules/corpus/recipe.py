@@ -68,5 +68,20 @@ class Recipe:
             if source.size and seen.setdefault(identity, source) is not source:
                 raise DataError(
                     f"The text of {source.name} is in `train` twice, so what `split` holds out would be trained on. "
-                    "Repeating a file is no way to give files weights: list it once, or give `val` files of its own."
+                    "List it once. To see it more often, make it a corpus of a mixture, and give that `weights`."
+                )
+
+
+def check_no_file_twice(recipes: list[Recipe]) -> None:
+    """Corpora of running text hold out the same text only if they have the same files."""
+    seen: dict[object, tuple[Recipe, list[object]]] = {}
+    for recipe in (each for each in recipes if not each.layout.has_records):
+        files: list[object] = [(each.origin, each.reading) for each in recipe.every_source if each.is_on_disk]
+        for file, source in zip(files, (each for each in recipe.every_source if each.is_on_disk), strict=True):
+            other, others_files = seen.setdefault(file, (recipe, files))
+            is_alike = other is recipe or (others_files == files and other.split.fractions == recipe.split.fractions)
+            if not is_alike and not (other.split.is_trivial and recipe.split.is_trivial):
+                raise DataError(
+                    f"{source.name} is in two corpora of `train`, so what one holds out could be trained on in the "
+                    "other. Put it in only one, and raise that one's `weights`."
                 )

@@ -1,8 +1,9 @@
 """What the user gave for each split, as sources."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ..basics.cache import Cache
@@ -28,16 +29,20 @@ class Files(NamedTuple):
     passed_over: list[str]
 
 
-@dataclass
+@dataclass(eq=False)
 class Sourcing:
     layout: Layout
     given: dict[str, Any]
     """What the user passed for "train", "val", "test" and "predict"."""
     reading: Reading
     cache: Cache
+    sharing: list["Sourcing"] = field(default_factory=list)
+    """The corpora that have these reading options together. An option may be meant for only some of them."""
     _listed: dict[str, Sides] = field(default_factory=dict, init=False)
     files: dict[str, Files] = field(default_factory=dict, init=False)
     """For each split that has been listed."""
+    is_prepared: bool = field(default=False, init=False)
+    """Whether `train` is an exported folder, which has no sources."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_listed": {}}
@@ -47,15 +52,15 @@ class Sourcing:
 
     def sources(self, name: str) -> Sides:
         """One list, or for pairs that aren't in one table, a list for each side."""
-        if name not in self._listed:
-            self._listed[name] = self._list(name)
-        sources = self._listed[name]
+        sources = self._as_listed(name)
         if self._plain_files_are_tables(name, sources):
             sources = [
                 [each.read_as(TsvFile).refined() if type(each) is TextFile else each for each in side]
                 for side in sources
             ]
-        elif name != "train" and self.reading.skip_rows and self._has_tables():  # whose titles it is then meant for
+        elif (
+            (name != "train" or self.sharing[1:]) and self.reading.skip_rows and self._has_tables()
+        ):  # whose titles it is then meant for
             plain = replace(self.reading, skip_rows=0)
             sources = [
                 [replace(each, reading=plain) if type(each) is TextFile else each for each in side] for side in sources
@@ -79,6 +84,11 @@ class Sourcing:
     def forget(self) -> None:
         self._listed.clear()
 
+    def _as_listed(self, name: str) -> Sides:
+        if name not in self._listed:
+            self._listed[name] = self._list(name)
+        return self._listed[name]
+
     def _list(self, name: str) -> Sides:
         given = self.given[name]
         if named.is_named(given):
@@ -97,13 +107,20 @@ class Sourcing:
         self.files[name] = Files([each.name for side in sources for each in side if each.is_on_disk], passed_over)
         return sources
 
+    def _trained_on(self) -> Iterator[Source]:
+        """The sources of every training corpus that is read with these options."""
+        for each in self.sharing:
+            if each.given["train"] is not None and not each.is_prepared:
+                yield from chain.from_iterable(each._as_listed("train"))
+
     def _has_tables(self) -> bool:
-        train = self.sources("train") if self.given["train"] is not None else []
-        return any(isinstance(source, Table) for side in train for source in side)
+        return any(isinstance(source, Table) for source in self._trained_on())
 
     def _check_options_apply(self, train: list[Source]) -> None:
         """To some source, unless they may be meant for another split's."""
-        if any(given is not None for name, given in self.given.items() if name != "train"):
+        if not (self.reading.skip_rows or self.reading.delimiter or self.reading.format):
+            return
+        if any(given is not None for each in self.sharing for name, given in each.given.items() if name != "train"):
             return
         takers: dict[str, Any] = {
             "skip_rows": (TextFile, DelimitedFile, JsonLinesFile),
@@ -111,7 +128,9 @@ class Sourcing:
             "format": (File, IdTable),
         }
         for option, kinds in takers.items():
-            if getattr(self.reading, option) and not any(isinstance(source, kinds) for source in train):
+            if getattr(self.reading, option) and not any(
+                isinstance(each, kinds) for each in chain(train, self._trained_on())
+            ):
                 raise DataError(f"`{option}` would have no effect on {train[0].name}. Leave it out.")
 
     def _plain_files_are_tables(self, name: str, sources: Sides) -> bool:
@@ -124,5 +143,4 @@ class Sourcing:
         if name == "predict" and isinstance(first, TextFile):
             opening = next(line_blocks(first), [])[:5]
             return any((self.reading.delimiter or "\t") in line for line in opening)
-        train = self._listed.get("train", sources)
-        return not any(isinstance(source, Table) for side in [*train, *sources] for source in side)
+        return not (any(isinstance(source, Table) for side in sources for source in side) or self._has_tables())

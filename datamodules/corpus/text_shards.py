@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from ..basics.entries import Entry
@@ -42,9 +42,21 @@ class TextShards:
         self.jobs = [self._jobs_of(number, parts) for number, parts in enumerate(self._parts)]
         """For each list of sources."""
 
-    def sides(self) -> list[Side]:
-        recipe, jobs = self._recipe, [job for each in self.jobs for job in each]
-        entries = entries_of(self._translations(jobs), recipe.cache, recipe.workers, "Tokenizing")
+    @staticmethod
+    def sides_of_all(corpora: Sequence["TextShards"]) -> list[list[Side]]:
+        """The workers get the jobs of all together, so that many small corpora keep them busy too."""
+        if not corpora:
+            return []
+        recipe, jobs = corpora[0]._recipe, [each._translations(each._all_jobs) for each in corpora]
+        entries = iter(entries_of(list(chain(*jobs)), recipe.cache, recipe.workers, "Tokenizing"))
+        return [each._sides(list(islice(entries, len(own)))) for each, own in zip(corpora, jobs, strict=True)]
+
+    @property
+    def _all_jobs(self) -> list[TextJob]:
+        return list(chain(*self.jobs))
+
+    def _sides(self, entries: list[Entry]) -> list[Side]:
+        recipe, jobs = self._recipe, self._all_jobs
         unlike = [n for n, job in enumerate(jobs) if entries[n].facts["kept_spaces"] not in (None, job.keeps_spaces)]
         particular = [replace(jobs[number], is_particular=True) for number in unlike]
         for number, entry in zip(
@@ -87,7 +99,7 @@ class TextShards:
 
     def _translations(self, jobs: list[TextJob]) -> list[Job]:
         chosen, cache = list[Job](jobs), self._recipe.cache
-        for number, draft in enumerate(job for each in (self._drafts.jobs if self._drafts else ()) for job in each):
+        for number, draft in enumerate(self._drafts._all_jobs if self._drafts else ()):
             if not cache.find(jobs[number].key) and (entry := cache.find(draft.key)):
                 chosen[number] = Translation(jobs[number], entry, [scan.lent for scan in jobs[number].scans])
         return chosen

@@ -1,8 +1,10 @@
 """Small corpora that need no download, so that every shipped config runs as it is."""
 
+import inspect
 import io
 import random
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,12 @@ def _python_docs(_: Cache) -> Texts:
 
     lines = (" ".join(line.split()) for topic in sorted(topics) for line in topics[topic].split("\n"))
     return Texts(line for line in lines if not line.startswith(("|", "+", "**", "==", "--")))  # tables and rules
+
+
+def _python_code(_: Cache) -> Texts:
+    """A few modules of the standard library, paragraph by paragraph."""
+    sources = (inspect.getsource(import_module(name)) for name in ("argparse", "difflib", "textwrap", "zipfile"))
+    return Texts(part.strip("\n") for source in sources for part in source.split("\n\n") if part.strip())
 
 
 def _numbers() -> list[list[int]]:
@@ -84,6 +92,7 @@ def _made_up_dictionaries(cache: Cache) -> dict[str, Path]:
 
 CORPORA: dict[str, dict[str, Callable[[Cache], Any]]] = {
     "python-docs": {"train": _python_docs},
+    "python-code": {"train": _python_code},
     "made-up-pairs": {"train": _made_up_pairs},
     "made-up-hdf5": {"train": _made_up_hdf5, "vocab": _made_up_dictionaries},
 }

@@ -1,7 +1,8 @@
 """The options that say how files are read."""
 
 import io
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -27,12 +28,15 @@ class Reading:
     format: str | None = None
 
     @classmethod
-    def from_options(cls, *options: Any) -> "Reading":
-        """From the fields in their order, as a user may spell them."""
-        given = dict(zip(cls.__dataclass_fields__, options, strict=True))
-        spelled = {name: unescaped(given[name]) for name in ("newline", "delimiter")}
-        given |= spelled | {"dtype": integer_type(given["dtype"])}
-        return cls(**given)
+    def from_options(cls, options: Mapping[str, Any], column_count: int) -> "Reading":
+        """From the `READING_OPTIONS`, as a user may spell them. `columns` must be that many."""
+        given = dict(options)
+        column, columns = given.pop("column"), given["columns"]
+        given["columns"] = (column,) if column is not None else tuple(columns or ())
+        if columns is not None and (column is not None or len(given["columns"]) != column_count):
+            raise DataError(f"`columns` is {columns!r}. Give two columns for pairs, or one as `column`, but not both.")
+        given |= {name: unescaped(given[name]) for name in ("newline", "delimiter")}
+        return cls(**given | {"dtype": integer_type(given["dtype"])})
 
     def __post_init__(self) -> None:
         try:
@@ -51,6 +55,9 @@ class Reading:
         for column in self.columns:
             if not isinstance(column, str):
                 check_count(0, column=column)
+
+
+READING_OPTIONS = ("column", *(each.name for each in fields(Reading)))
 
 
 def unescaped(option: str | None) -> str | None:

@@ -1,5 +1,6 @@
 """The table of formats, and the way from what a user names to sources in a fixed order."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +20,7 @@ from .lua.data import Torch7File
 from .lua.hdf5 import Hdf5File
 from .memory import Texts, in_memory
 from .parquet import ParquetFile
-from .reading import Reading
+from .reading import READING_OPTIONS, Reading, integer_type
 from .selecting import TEXT, Wanted
 from .source import Source
 from .text import TextFile
@@ -27,7 +28,7 @@ from .text import TextFile
 Location = str | os.PathLike[str]
 # In this order, and with no class of its own: else LightningCLI would read a named file as a config.
 Data = Mapping[str, Any] | Iterable[Any] | Location
-"""A mapping of sides; a list of locations, or the data itself as a list, array, tensor or dataset; or a location."""
+"""A mapping of sides or of corpora; a list of locations; the data as a list, array or dataset; or a location."""
 
 # Any other extension is plain text.
 FORMATS: dict[str, type[File]] = {
@@ -111,7 +112,10 @@ def as_logged(given: Any) -> Any:
     if isinstance(given, str | os.PathLike):
         return redact(os.fspath(given))
     if type(given) is dict:
-        values = {key: as_logged(value) for key, value in given.items()}
+        own = {key: given[key] for key in READING_OPTIONS if key in given and {"data", "source"} & given.keys()}
+        values = {key: as_logged(value) for key, value in given.items()} | json.loads(
+            json.dumps(own, default=integer_type)
+        )
         return IN_MEMORY if any(value is IN_MEMORY for value in values.values()) else values
     if isinstance(given, list | tuple) and _holds_paths(given):
         return list(map(as_logged, given))

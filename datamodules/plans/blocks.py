@@ -54,6 +54,7 @@ class Figures(NamedTuple):
     """What must be known of every block before any is served."""
 
     steps: int
+    tokens: int
     padding: float
     left_out: dict[str, int]
 
@@ -80,14 +81,17 @@ class BlockPlan(Plan):
         places = range(int(firsts.searchsorted(step, "right")) - 1, len(order))
         return ((int(order[place]), int(firsts[place])) for place in places if self._steps[order[place]])
 
-    def targets(self, epoch: int, steps: Array) -> Array:
-        found = []
+    def parts(self, epoch: int, steps: Array) -> Iterator[tuple[Plan, Array]]:
         for block, first in self.blocks_from(epoch, int(steps[0])):
             if first > steps[-1]:
                 break
-            own = steps[(steps >= first) & (steps < first + self._steps[block])]
-            found.append(self._plan_of(block).targets(epoch, own - first))
-        return np.concatenate(found)
+            yield self._plan_of(block), steps[(steps >= first) & (steps < first + self._steps[block])] - first
+
+    def targets(self, epoch: int, steps: Array) -> Array:
+        return np.concatenate([plan.targets(epoch, own) for plan, own in self.parts(epoch, steps)])
+
+    def tokens(self) -> int:
+        return sum(each.tokens for each in self._figures)
 
     def padding(self) -> float:
         return sum(each.padding * each.steps for each in self._figures) / max(self.steps, 1)

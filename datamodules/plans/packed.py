@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..basics.arrays import Array, offsets_of, places_in_runs
-from ..basics.shuffling import permutation, sorted_by
+from ..basics.shuffling import sorted_by
 from .base import Batching, Plan
 from .packing import balanced_lanes, filled_rows
 from .tape import Tape
@@ -62,6 +62,21 @@ class Arrangement(NamedTuple):
     """Where each of those begins on the tape."""
 
 
+class Filling(NamedTuple):
+    """What some rows of some steps hold. A run is the part of one piece in one row, and the arrays are `[runs]`."""
+
+    starts: Array
+    """Where its first input lies in the corpus."""
+    lengths: Array
+    places: Array
+    """Where that goes in the flattened `[steps, rows, width]`. They rise."""
+    resets: Array
+    """Whether it begins its piece."""
+    opens: Array
+    """Whether it begins its record."""
+    records: Array | None = None
+
+
 class PackedPlan(Plan):
     """Slot n has the size of piece n, and lies in bin `bin_of[n]`."""
 
@@ -77,21 +92,29 @@ class PackedPlan(Plan):
     def _arrange(self, epoch: int) -> Arrangement: ...
 
     def tape(self, epoch: int) -> Tape:
-        key = self.batching.key(epoch, "pieces")
+        key = self.batching.key(epoch, "pieces"), self.batching.is_stratified(epoch)
         if self._latest is None or self._latest[0] != key:
             self._latest = key, self._lay(self._fill_slots(epoch), self._arrange(epoch))
         return self._latest[1]
+
+    def filling(self, epoch: int, steps: Array, rows: Array, *, indexed: bool = False) -> tuple[Filling, Array]:
+        """Those rows of some consecutive steps, and each step's targets in all rows together."""
+        tape, pieces = self.tape(epoch), self.pieces
+        runs = tape.runs(cut := tape.cut(steps), rows)
+        starts, resets = pieces.starts.take(runs.pieces) + runs.skipped, runs.skipped == 0
+        opens, records = resets & pieces.opens.take(runs.pieces), pieces.records.take(runs.pieces) if indexed else None
+        return Filling(starts, runs.lengths, runs.places, resets, opens, records), cut.targets
 
     def targets(self, epoch: int, steps: Array) -> Array:
         return self.tape(epoch).cut(steps).targets
 
     def padding(self) -> float:
-        return 1 - self._served() / max(self.steps * self.rows * self.seq_len, 1)
+        return 1 - self.tokens() / max(self.steps * self.rows * self.seq_len, 1)
 
     def left_out(self) -> dict[str, int]:
-        return {"targets in the tail (drop_last)": self._available - self._served()}
+        return {"targets in the tail (drop_last)": self._available - self.tokens()}
 
-    def _served(self) -> int:
+    def tokens(self) -> int:
         return self.tape(0).total_targets if self.batching.drop_last else self._available
 
     @cached_property
@@ -143,10 +166,13 @@ class PackedRowPlan(PackedPlan):
         pieces = pieces.cut_to(seq_len)
         super().__init__(pieces, filled_rows(pieces.sizes, seq_len), 0, seq_len, batching)
         self.steps = batching.steps_for(len(self._loads), self.rows)
+        self.spare_rows = max(self.steps * self.rows - len(self._loads), 0)
 
     def _arrange(self, epoch: int) -> Arrangement:
         bin_count = len(self._loads)
-        step, row = np.divmod(permutation(bin_count, self.batching.key(epoch, "rows")), self.rows)
+        order = self.batching.order(self._loads, epoch, "rows")
+        # The inverse of a plain shuffle is as good as itself, so that serves as each bin's place.
+        step, row = np.divmod(sorted_by(order) if self.batching.is_stratified(epoch) else order, self.rows)
         # Each bin's window on the tape. Those that drop_last leaves out sort after all others.
         window = np.where(step < self.steps, row * self.steps + step, bin_count + self.rows)
         bins = sorted_by(window)[: self.steps * self.rows]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..basics.arrays import Array, offsets_of, run_offsets
-from ..basics.shuffling import permutation, sorted_by
+from ..basics.shuffling import sorted_by
 from .base import Batching, Plan
 
 
@@ -80,6 +80,10 @@ class PairPlan(Plan):
     def targets(self, epoch: int, steps: Array) -> Array:
         return np.asarray(self._epoch(epoch)[1][steps])
 
+    def tokens(self) -> int:
+        groups = self.groups(0)
+        return int(self._tokens_in(groups.pairs, groups.offsets)[groups.order].sum())
+
     def padding(self) -> float:
         groups = self.groups(0)
         if not len(groups.pairs):
@@ -93,8 +97,15 @@ class PairPlan(Plan):
         served = int(np.diff(groups.offsets)[groups.order].sum())
         return {"pairs in a last, short batch (drop_last)": len(self._lengths.source) - served}
 
+    def _tokens_in(self, pairs: Array, offsets: Array) -> Array:
+        return np.diff(offsets_of(np.add(*self._lengths)[pairs])[offsets])
+
+    def _order(self, pairs: Array, offsets: Array, epoch: int) -> Array:
+        sizes = self._tokens_in(pairs, offsets) if self.batching.is_stratified(epoch) else np.diff(offsets)
+        return self.batching.order(sizes, epoch, "batches")
+
     def _epoch(self, epoch: int) -> tuple[Groups, Array]:
-        key = self.batching.key(epoch, "pairs")
+        key = self.batching.key(epoch, "pairs"), self.batching.is_stratified(epoch)
         if self._latest is None or self._latest[0] != key:
             groups = self._group(epoch)
             sums = np.diff(offsets_of(self._lengths.target[groups.pairs])[groups.offsets])[groups.order]
@@ -158,7 +169,7 @@ class SortedPlan(PairPlan):
             pairs = kept[sorted_by(self._keys[kept])]
         else:
             pairs = sorted_by(self._keys, key)
-        return Groups(pairs, self._offsets, permutation(self.steps, self.batching.key(epoch, "batches")))
+        return Groups(pairs, self._offsets, self._order(pairs, self._offsets, epoch))
 
 
 class StoredPlan(PairPlan):
@@ -170,5 +181,5 @@ class StoredPlan(PairPlan):
         self.steps = batching.steps_for(len(self._offsets) - 1, groups_per_step)
 
     def _group(self, epoch: int) -> Groups:
-        order = permutation(len(self._offsets) - 1, self.batching.key(epoch, "batches"))
-        return Groups(np.arange(self._offsets[-1]), self._offsets, order[: self.steps * self.groups_per_step])
+        order = self._order(pairs := np.arange(self._offsets[-1]), self._offsets, epoch)
+        return Groups(pairs, self._offsets, order[: self.steps * self.groups_per_step])

@@ -47,6 +47,9 @@ class WindowPlan(Plan):
     def targets(self, epoch: int, steps: Array) -> Array:
         return self.windows(epoch, steps).targets
 
+    def tokens(self) -> int:
+        return self.served()[1]
+
     def padding(self) -> float:
         positions = self.rows * ((self.steps - 1) * self.seq_len + self.last_width)
         return 1 - self.served()[1] / positions if self.steps else 0.0
@@ -71,6 +74,7 @@ class ChunkPlan(WindowPlan):
         self._first_windows = offsets_of(counts)
         self._count = int(self._first_windows[-1])
         self.steps = batching.steps_for(self._count, self.rows)
+        self.spare_rows = max(self.steps * self.rows - self._count, 0)
 
     def windows(self, epoch: int, steps: Array) -> Windows:
         places = (steps[:, None] * self.rows + np.arange(self.rows)).ravel()

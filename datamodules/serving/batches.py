@@ -1,6 +1,7 @@
 """What the loaders yield. Tensors are batch first, and ids are int64."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -11,11 +12,23 @@ from torch import Tensor
 UNSCORED = -100
 
 
-class Batch:
+class Batch(ABC):
     total_targets: int
     """The scored targets of this step, over all devices."""
     weight: float
     """Turns this batch's summed loss into its part of the mean over all devices and accumulated batches."""
+    corpus: Tensor | None
+    """`[B]`, if the corpora have names: each row's, numbered in the order given, or -1 for a filler row."""
+
+    @property
+    @abstractmethod
+    def mask(self) -> Tensor:
+        """`[B, T]`, true at the scored steps."""
+
+    @property
+    @abstractmethod
+    def is_filler(self) -> Tensor:
+        """`[B]`"""
 
     def to(self, device: torch.device | str, **_: Any) -> Self:
         """The batch on `device`. To a CUDA device it is copied from pinned memory, without waiting."""
@@ -34,6 +47,14 @@ class Batch:
         host = copy(self)
         vars(host).update({name: _on_cpu(tensor) for name, tensor in away.items()})
         return host
+
+    @classmethod
+    def of_rows(cls, batches: Sequence[Self], rows: Tensor) -> Self:
+        """Some of the rows of training batches of one width."""
+        chosen = copy(batches[0])
+        for name in chosen._tensors():
+            vars(chosen)[name] = torch.cat([vars(batch)[name] for batch in batches])[rows]
+        return chosen
 
     def __iter__(self) -> Iterator[Tensor]:
         """Its tensors. From these alone, Lightning's `log` finds the number of rows without a warning."""
@@ -77,11 +98,15 @@ class LMBatch(Batch):
     index: Tensor | None = None
     """In prediction, `[B, T]`: each target's token number, or in packed lanes its record's. -1 where unscored."""
     weight: float = 1.0
+    corpus: Tensor | None = None
 
     @property
     def mask(self) -> Tensor:
-        """`[B, T]`, true at the scored steps."""
         return self.targets != UNSCORED if self.scored is None else self.scored
+
+    @property
+    def is_filler(self) -> Tensor:
+        return ~self.mask.any(1)
 
     @property
     def position_ids(self) -> Tensor:
@@ -125,11 +150,15 @@ class PairBatch(Batch):
     references: list[str] | None = None
     """In evaluation, each row's target text, normalised as the tokenizer does it; for files of ids, as decoded."""
     weight: float = 1.0
+    corpus: Tensor | None = None
 
     @property
     def mask(self) -> Tensor:
-        """`[B, T]`, true at the scored steps."""
         return self.targets != UNSCORED
+
+    @property
+    def is_filler(self) -> Tensor:
+        return self.index < 0
 
     @property
     def source_mask(self) -> Tensor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 from ..basics.threads import map_ahead
 from ..corpus.part import Part
@@ -10,12 +9,10 @@ from ..plans.blocks import BlockPlan, Blocks, Figures, batching_of
 from .base import MakeServer, Request, Server
 from .batches import Batch
 from .dealing import Placement
-from .scored import with_labels
 
 
 def server_for(part: Part, request: Request, make: MakeServer, block_size: int | None, options: object) -> Server:
     """`options` are all else that `make` depends on, as plain values."""
-    make = partial(with_labels, make)
     blocks = Blocks(part.places, block_size, are_spread=request.batching.seed is not None)
     if len(blocks) == 1:
         return make(part.block(*blocks.stretches(0)), request)
@@ -33,9 +30,9 @@ class BlockServer(Server):
 
         def figures_of(block: int) -> Figures:
             server = self._made(block, any_seed)
-            return Figures(server.plan.steps, server.plan.padding(), server.left_out())
+            return Figures(server.plan.steps, server.plan.tokens(), server.plan.padding(), server.left_out())
 
-        question = ["blocks", repr(blocks), repr(any_seed), options]
+        question = ["blocks", Figures._fields, repr(blocks), repr(any_seed), options]
         figures = part.remembered(question, lambda: list(map_ahead(figures_of, range(len(blocks)))))
         super().__init__(BlockPlan([Figures(*each) for each in figures], lambda n: self._of(n).plan, request.batching))
 

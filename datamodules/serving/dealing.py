@@ -42,7 +42,7 @@ def with_filler(batch: B, hand: Hand, blanks: Mapping[str, int]) -> B:
     `blanks` gives the fields of inputs, each with what it is filled with.
     """
     if hand.real < len(hand.rows):
-        for name, blank in {"targets": UNSCORED, "index": -1, "scored": False, **blanks}.items():
+        for name, blank in {"targets": UNSCORED, "index": -1, "corpus": -1, "scored": False, **blanks}.items():
             if (tensor := getattr(batch, name, None)) is not None:
                 tensor[hand.real :] = blank
         if references := getattr(batch, "references", None):

@@ -8,8 +8,8 @@ import numpy as np
 from ..basics.arrays import Array, every_place
 from ..basics.spread import Spread
 from ..corpus.corpus import Corpus
-from ..plans.packed import PackedPlan
-from ..plans.tape import Runs
+from ..plans.mixed_rows import MixedPackedPlan
+from ..plans.packed import Filling, PackedPlan
 from .base import Server
 from .batches import UNSCORED, LMBatch
 from .copying import SLAB_TOKENS, lm_batches
@@ -21,9 +21,17 @@ _TOKENS_COPIED_AT_ONCE = 1 << 19
 class PackedServer(Server):
     """The ids may also be vectors, `[tokens, ...]`. Those have no id for padding, so they come with a mask."""
 
-    plan: PackedPlan
+    plan: PackedPlan | MixedPackedPlan
 
-    def __init__(self, plan: PackedPlan, corpus: Corpus, pad: int, skipped: dict[str, int], *, indexed: bool) -> None:
+    def __init__(
+        self,
+        plan: PackedPlan | MixedPackedPlan,
+        corpus: Corpus,
+        pad: int,
+        skipped: dict[str, int] | None = None,
+        *,
+        indexed: bool,
+    ) -> None:
         super().__init__(plan, skipped)
         self._corpus, self._indexed = corpus, indexed
         self._holds_vectors = corpus.ids.dtype.kind == "f"
@@ -39,14 +47,15 @@ class PackedServer(Server):
         step_size = len(hand.rows) * plan.seq_len * max(math.prod(self._ids.item_shape), 1)
         at_once = max(_TOKENS_COPIED_AT_ONCE // step_size, 1)
         for begin in range(first, plan.steps, at_once):
-            steps, tape = np.arange(begin, min(begin + at_once, plan.steps)), plan.tape(epoch)
-            cut, shape = tape.cut(steps), (len(steps), len(hand.rows), plan.seq_len)
-            batches = self._gathered(tape.runs(cut, hand.rows), shape, cut.targets, max(SLAB_TOKENS // step_size, 1))
+            steps = np.arange(begin, min(begin + at_once, plan.steps))
+            runs, totals = plan.filling(epoch, steps, hand.rows, indexed=self._indexed)
+            shape = len(steps), len(hand.rows), plan.seq_len
+            batches = self._gathered(runs, shape, totals, max(SLAB_TOKENS // step_size, 1))
             if hand.real < len(hand.rows):
                 batches = (with_filler(batch, hand, blanks) for batch in batches)
             yield from batches
 
-    def _gathered(self, runs: Runs, shape: tuple[int, int, int], totals: Array, at_once: int) -> Iterator[LMBatch]:
+    def _gathered(self, runs: Filling, shape: tuple[int, int, int], totals: Array, at_once: int) -> Iterator[LMBatch]:
         """The runs are copied in the corpus's own narrow type, and widened `at_once` steps at a time."""
         size, step_size = math.prod(shape), shape[1] * shape[2]
         run_ends = np.append(0, runs.places + runs.lengths)
@@ -54,11 +63,11 @@ class PackedServer(Server):
         inputs, targets = (
             values.reshape(*shape, *self._ids.item_shape) for values in self._copied(runs, padding, size)
         )
-        reset = _filled(shape, False, runs.places[runs.skipped == 0], True)
+        reset = _filled(shape, False, runs.places[runs.resets], True)
         scored = _filled(shape, True, padding, False) if self._holds_vectors else None
         index = None
-        if self._indexed:
-            records = np.repeat(self.plan.pieces.records[runs.pieces], runs.lengths)
+        if runs.records is not None:
+            records = np.repeat(runs.records, runs.lengths)
             index = _filled(shape, -1, every_place(runs.places, runs.lengths), records)
 
         padding_cuts = np.searchsorted(padding, np.arange(0, shape[0] + at_once, at_once) * step_size).tolist()
@@ -74,10 +83,9 @@ class PackedServer(Server):
             extras = (None if values is None else values[slab] for values in (scored, index))
             yield from lm_batches(wide_inputs, wide_targets, reset[slab], totals[slab].tolist(), *extras)
 
-    def _copied(self, runs: Runs, padding: Array, size: int) -> tuple[Array, Array]:
+    def _copied(self, runs: Filling, padding: Array, size: int) -> tuple[Array, Array]:
         """Flat inputs and targets. Each input is the target before it, except at the start of a run."""
-        pieces, prefix = self.plan.pieces, self._corpus.prefix
-        starts = pieces.starts.take(runs.pieces) + runs.skipped
+        starts, prefix = runs.starts, self._corpus.prefix
         targets = np.empty((size, *self._ids.item_shape), self._ids.dtype)
         self._ids.copy_runs(targets, runs.places, starts + 1, runs.lengths)
         inputs = np.empty(targets.shape, self._corpus.type_with(self._pad, *prefix))
@@ -85,7 +93,7 @@ class PackedServer(Server):
         are_stored: Array | slice = slice(None)
         if prefix:
             inputs[runs.places] = prefix[0]
-            are_stored = np.flatnonzero((runs.skipped > 0) | ~pieces.opens.take(runs.pieces))
+            are_stored = np.flatnonzero(~runs.opens)
         inputs[runs.places[are_stored]] = self._ids.rows(starts[are_stored], 1)[:, 0]
         inputs[padding] = self._pad
         if self._holds_vectors:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..basics.arrays import Array
+from ..basics.spread import Spread
+from ..corpus.corpus import Corpus
 from ..corpus.part import Part
 from ..plans.base import Plan
 from .base import MakeServer, Request, Server
@@ -16,18 +18,21 @@ from .dealing import Placement
 
 
 def with_labels(make: MakeServer, part: Part, request: Request) -> Server:
+    return scoring_only(make(part, request), part.corpora[0], part.prepared.scored)
+
+
+def scoring_only(server: Server, corpus: Corpus, scored: Spread | None) -> Server:
     """A second server gathers the marks of the scored tokens, by the same plan, as if they were ids."""
-    server, (corpus, *_) = make(part, request), part.corpora
-    if part.prepared.scored is None:
+    if scored is None:
         return server
-    marks = replace(corpus, ids=part.prepared.scored, prefix=(0,) * len(corpus.prefix))
-    return _ScoredServer(server, server.reading(marks))
+    return _ScoredServer(server, server.reading(replace(corpus, ids=scored, prefix=(0,) * len(corpus.prefix))))
 
 
 class _ScoredPlan(Plan):
     def __init__(self, marks: Any) -> None:
         self._marks, self.steps = marks, marks.plan.steps
         self.has_independent_steps = marks.plan.has_independent_steps
+        self.is_endless, self.spare_rows = marks.plan.is_endless, marks.plan.spare_rows
 
     def totals(self, epoch: int, first: int) -> Iterator[int]:
         """Of all ranks' rows."""
@@ -36,6 +41,9 @@ class _ScoredPlan(Plan):
 
     def targets(self, epoch: int, steps: Array) -> Array:
         return np.fromiter(islice(self.totals(epoch, int(steps[0])), len(steps)), np.int64)
+
+    def tokens(self) -> int:
+        return int(self._marks.plan.tokens())
 
     def padding(self) -> float:
         return float(self._marks.plan.padding())

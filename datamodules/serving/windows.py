@@ -7,6 +7,7 @@ import numpy as np
 
 from ..basics.arrays import Array
 from ..corpus.corpus import Corpus
+from ..plans.mixed_rows import MixedWindowPlan
 from ..plans.windows import WindowPlan
 from .base import Server
 from .batches import UNSCORED, LMBatch
@@ -17,10 +18,16 @@ _ROWS_PLANNED_AT_ONCE = 1 << 14
 
 
 class WindowServer(Server):
-    plan: WindowPlan
+    plan: WindowPlan | MixedWindowPlan
 
     def __init__(
-        self, plan: WindowPlan, corpus: Corpus, pad: int, skipped: dict[str, int] | None = None, *, indexed: bool
+        self,
+        plan: WindowPlan | MixedWindowPlan,
+        corpus: Corpus,
+        pad: int,
+        skipped: dict[str, int] | None = None,
+        *,
+        indexed: bool,
     ) -> None:
         super().__init__(plan, skipped)
         self._corpus, self._pad, self._indexed = corpus, pad, indexed

@@ -21,6 +21,7 @@ from .scanning import Cut, Frame, Scanner
 
 VOCAB_FORMAT = 2
 SPELLINGS = {"pad": "<pad>", "unk": "<unk>", "bos": "<s>", "eos": "</s>"}
+_TAG = "tag "
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -37,7 +38,7 @@ class Tokenizer(ABC):
     is_characters: ClassVar[bool] = False
 
     special_ids: dict[str, int] = field(default_factory=dict)
-    """The ids of those of "pad", "unk", "bos", "eos" and "decoder_start" that it has."""
+    """The ids of those of "pad", "unk", "bos", "eos" and "decoder_start" that it has, and of each "tag NAME"."""
     normalize: str | None = None
     lowercase: bool = False
     fitted_with: dict[str, Any] = field(default_factory=dict)
@@ -58,6 +59,11 @@ class Tokenizer(ABC):
     @property
     def eos_id(self) -> int | None:
         return self.special_ids.get("eos")
+
+    @property
+    def tag_ids(self) -> dict[str, int]:
+        """The tokens that may stand before a source, to say which corpus it is like."""
+        return {name.removeprefix(_TAG): token for name, token in self.special_ids.items() if name.startswith(_TAG)}
 
     @property
     def record_frame(self) -> Frame:
@@ -155,6 +161,23 @@ class Tokenizer(ABC):
                     "The tokenizer has special tokens, but nothing says which of them ends a text. "
                     'Name it, as in special_tokens={"eos": "<|stop|>"}, or pass the folder that has its config.'
                 )
+        return tokenizer
+
+    def with_tags(self, tags: Iterable[str], *, may_grow: bool) -> Self:
+        """If it `may_grow`, each tag is a new token that no text can spell. Otherwise it must be a token already."""
+        tokenizer = self
+        if not (lacking := sorted(set(tags) - self.tag_ids.keys())):
+            return self
+        ids = {} if may_grow else {spelling: token for token, spelling in enumerate(self.spellings())}
+        for tag in lacking:
+            if may_grow:
+                ids[tag], tokenizer = tokenizer.vocab_size, tokenizer._extended(tag)
+            elif tag not in ids:
+                raise DataError(
+                    f"The `tag` {tag!r} is no token of the given tokenizer or vocabulary. Choose one that is, or add "
+                    "it to the tokenizer and resize the model's embedding."
+                )
+            tokenizer = replace(tokenizer, special_ids=tokenizer.special_ids | {_TAG + tag: ids[tag]})
         return tokenizer
 
     def with_spellings(self, spellings: Mapping[str, str]) -> Self:

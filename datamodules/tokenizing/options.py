@@ -50,13 +50,13 @@ class Tokenizing:
                 )
         if self.shared_vocab and (self.sides == 1 or named_ones[0] != named_ones[-1]):
             raise DataError("`shared_vocab` is for pairs with one kind of tokenizer on both sides. Leave it out.")
-        if self.special_tokens and not any(self._given_for_each_side):
+        if self.special_tokens and not any(self.given_for_each_side):
             raise DataError("`special_tokens` is for a given tokenizer, and this one is fitted. Leave it out.")
 
     @property
     def is_fitted(self) -> bool:
         """On any side."""
-        return not all(self._given_for_each_side)
+        return not all(self.given_for_each_side)
 
     def choices(self, reading: Reading, cache: Cache) -> list[Choice]:
         """For each side, its tokenizer or the way to fit it."""
@@ -116,7 +116,7 @@ class Tokenizing:
     def _limits_unmet(self, tokenizers: list[Any]) -> str | None:
         """The limits are for the sides that were fitted, if any were."""
         for tokenizer in [each for each in tokenizers if each.fitted_kind] or tokenizers:
-            if self.max_vocab is not None and tokenizer.vocab_size > self.max_vocab:
+            if self.max_vocab is not None and tokenizer.vocab_size - len(tokenizer.tag_ids) > self.max_vocab:
                 return f"has {tokenizer.vocab_size:,} ids, but `max_vocab` is {self.max_vocab:,}"
             # Format 1 didn't keep the count that a vocabulary was fitted with.
             kept = tokenizer.fitted_with.get("min_count", self.min_count) if tokenizer.fitted_kind else 1
@@ -125,7 +125,7 @@ class Tokenizing:
         return None
 
     @property
-    def _given_for_each_side(self) -> list[bool]:
+    def given_for_each_side(self) -> list[bool]:
         named_ones = self._each_side("tokenizer", self.tokenizer)
         return [self.vocab is not None or not (each is None or _is_fitted(each)) for each in named_ones]
 

@@ -84,14 +84,13 @@ class Resuming:
         mark = resume.latest
         if not (feed and data_state and mark.point):
             return cls(trainer, resume, replace(mark, point=None), checkpoint["global_step"])
-        if resume.last_update and not rank_state.has_usable_gradients(resume, trainer):
-            mark, resume = (
-                resume.last_update,
-                replace(resume, latest=resume.last_update, gradients=[], last_update=None),
-            )
+        last_update = resume.last_update
+        earlier = last_update and _in_new_steps(last_update, feed)
+        resume = replace(resume, latest=_in_new_steps(mark, feed), last_update=earlier)
+        if last_update and (_has_changed_course(feed) or not rank_state.has_usable_gradients(resume, trainer)):
+            resume = replace(resume, latest=_in_new_steps(last_update, feed), gradients=[], last_update=None)
+        mark = resume.latest
         assert mark.point is not None
-        if mark.point.is_inside_an_epoch:
-            feed.position = replace(feed.position, step=mark.point.batches, finished=mark.point.is_last_batch)
         automatic = trainer.lightning_module.automatic_optimization
         lightning_loop.mend_counters(checkpoint, mark.point, automatic_optimization=automatic)
         _renew_spent_time_limit(checkpoint, trainer)
@@ -157,6 +156,23 @@ class Resuming:
         for callback in self._trainer.callbacks:  # type: ignore[attr-defined]
             if isinstance(callback, kind):
                 callback.on_train_epoch_start(self._trainer, self._trainer.lightning_module)  # type: ignore[attr-defined]
+
+
+def _in_new_steps(mark: Mark, feed: Feed) -> Mark:
+    """Put the feed at the mark. That then counts the steps that the run now takes, which may be of another size."""
+    saved, point = feed.loaded_position, mark.point
+    assert saved is not None and point is not None
+    if point.is_inside_an_epoch:
+        saved = replace(saved, step=point.batches, finished=point.is_last_batch)
+    feed.go_on_from(saved)
+    before, now = ((each.run and each.run.rows) or 1 for each in (saved, feed.position))
+    batches = feed.position.step if point.is_inside_an_epoch else point.batches
+    return replace(mark, point=replace(point, batches=batches, total_batches=point.total_batches * before // now))
+
+
+def _has_changed_course(feed: Feed) -> bool:
+    before, now = (each and each.run and each.run.course.changes for each in (feed.loaded_position, feed.position))
+    return before != now
 
 
 def _renew_spent_time_limit(checkpoint: dict[str, Any], trainer: Trainer) -> None:

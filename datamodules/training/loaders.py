@@ -1,13 +1,17 @@
 """Hand out one rank's batches."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, Self
 
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader, DistributedSampler
 
+from ..corpus.naming import UNNAMED
+from ..serving.base import Server
 from ..serving.batches import Batch
 from ..serving.dealing import Placement
+from ..serving.mixing import numbered
 from .feed import Feed
 from .state import stored
 
@@ -15,8 +19,8 @@ from .state import stored
 class Loader:
     """The same batches at every pass. It is no `DataLoader`, so Lightning adds no sampler that repeats examples."""
 
-    def __init__(self, feed: Feed, split: str) -> None:
-        self.feed, self.split, self.datamodule = feed, split, feed.owner
+    def __init__(self, feed: Feed, split: str, name: str = UNNAMED) -> None:
+        self.feed, self.split, self.name, self.datamodule = feed, split, name, feed.owner
 
     @property
     def dataset(self) -> Self:
@@ -24,11 +28,11 @@ class Loader:
         return self
 
     def __len__(self) -> int:
-        return self.feed.server(self.split).plan.steps
+        return self._server().plan.steps
 
     def __iter__(self) -> Iterator[Batch]:
         count, used = len(self), self._number_used()
-        if not (0 < used < count and self.feed.server(self.split).plan.has_independent_steps):
+        if not (0 < used < count and self._server().plan.has_independent_steps):
             return self._batches(0, range(count))
         # The steps may be sorted by length, so the first few would be no fair sample.
         chosen = ((2 * number + 1) * count // (2 * used) for number in range(used))
@@ -43,7 +47,13 @@ class Loader:
         return limit if isinstance(limit, int) else int(limit * len(self))
 
     def _batches(self, epoch: int, steps: range, accumulated: int = 1) -> Iterator[Batch]:
-        return self.feed.server(self.split).weighted(epoch, steps, self.feed.placement, accumulated)
+        batches = self._server().weighted(epoch, steps, self.feed.placement, accumulated)
+        if self.name == UNNAMED:
+            return batches
+        return map(numbered, batches, repeat(list(self.feed.splits.sets[self.split]).index(self.name)))
+
+    def _server(self) -> Server:
+        return self.feed.server(self.split, self.name)
 
 
 class TrainingLoader(Loader):
@@ -68,13 +78,13 @@ class TrainingLoader(Loader):
         feed, in_use = self.feed, trainer.train_dataloader
         is_unwrapped = isinstance(in_use, Loader | StandaloneLoader)
         if is_unwrapped and getattr(in_use, "dataset", None) is not self:
-            yield from self._batches(feed.position.epoch, range(len(self)))  # a callback's own look at the data
+            yield from self._batches(feed.position.planned_epoch, range(len(self)))  # a callback's own look at the data
             return
         # A wrapper may fetch ahead, in a thread of its own.
         announce = feed.before_training_batch if is_unwrapped else None
         if feed.position.finished:  # resumed after an epoch's last batch, before Lightning has closed that epoch
             return
-        epoch = 0 if getattr(trainer, "overfit_batches", 0) else feed.position.epoch
+        epoch = 0 if getattr(trainer, "overfit_batches", 0) else feed.position.planned_epoch
         steps = range(feed.position.step, int(min(len(self), trainer.num_training_batches)))
         for batch in self._batches(epoch, steps, trainer.accumulate_grad_batches):
             if announce:
@@ -91,7 +101,7 @@ class TrainingLoader(Loader):
             feed.position = feed.position.upcoming()
         feed.begin_training()
         position, steps = feed.position, range(feed.position.step, len(self))
-        for batch in self._batches(position.epoch, steps):
+        for batch in self._batches(position.planned_epoch, steps):
             position.step += 1
             position.finished = position.step == steps.stop
             yield batch

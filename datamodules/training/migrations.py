@@ -7,19 +7,8 @@ from lightning.pytorch import Trainer
 
 from ..basics.errors import DataError
 from . import lightning_loop
-from .state import (
-    FORMAT1_DATA,
-    FORMAT_KEY,
-    RESUME_KEY,
-    STATE_FORMAT,
-    Mark,
-    Point,
-    Position,
-    RankState,
-    Resume,
-    Run,
-    Stage,
-)
+from .run import FORMAT1_DATA, Position, Run
+from .state import FORMAT_KEY, RESUME_KEY, STATE_FORMAT, Mark, Point, RankState, Resume, Stage
 
 
 def check_format(state: dict[str, Any]) -> int:

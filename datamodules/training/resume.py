@@ -11,8 +11,9 @@ from .feed import Feed
 from .follower import Follower
 from .loaders import Loader
 from .ranks import average_gradients_repeatably
+from .run import Position
 from .signals import DeferredSignals
-from .state import RESUME_KEY, Point, Position, Stage, stored
+from .state import RESUME_KEY, Point, Stage, stored
 
 
 class ExactResume(Callback):
@@ -106,8 +107,9 @@ class ExactResume(Callback):
             _check_ranks(trainer, "val")
 
     def on_validation_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        loaders = given.values() if isinstance(given := trainer.val_dataloaders, dict) else [given]
         # Other loaders may give the ranks unequal numbers of batches.
-        if _is_within_training(trainer) and isinstance(trainer.val_dataloaders, Loader):
+        if _is_within_training(trainer) and all(isinstance(each, Loader) for each in loaders):
             self._deliver_signals()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

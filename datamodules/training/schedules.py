@@ -1,11 +1,13 @@
 """What acts on a run from outside its steps: learning-rate schedulers and early stopping."""
 
+import math
 from typing import Any, NamedTuple
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
+from .run import Position
 from .state import Mark, Point, Stage
 
 _PROGRESS = ("wait_count", "best_score", "stopping_reason")
@@ -35,6 +37,16 @@ def _settings(group: dict[str, Any]) -> dict[str, Any]:
     return {
         name: each.clone() if isinstance(each, Tensor) else each for name, each in group.items() if name != "params"
     }
+
+
+def updates_after_a_change(trainer: Trainer, position: Position) -> float | None:
+    """How many a run takes in all, if it has changed course. Lightning takes the earlier epochs to be like the new."""
+    if not (position.run and position.run.course.changes) or (trainer.max_epochs or -1) < 0:
+        return None
+    position, accumulated = position.upcoming(), trainer.accumulate_grad_batches
+    epochs = (trainer.max_epochs or 0) - position.epoch
+    left = epochs * -(-trainer.num_training_batches // accumulated) - position.step // accumulated
+    return min(trainer.global_step + left, trainer.max_steps if trainer.max_steps >= 0 else math.inf)
 
 
 def early_stopping_state(trainer: Trainer) -> dict[str, dict[str, Any]]:

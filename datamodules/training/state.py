@@ -1,4 +1,4 @@
-"""What checkpoints store, in the current format. `migrations` brings older ones to it.
+"""What checkpoints store, in the current format, beside what `run` has. `migrations` brings older ones to it.
 
 A stored key is a field's name. A new field needs a default that describes the runs saved without it. Any other change,
 or one to an epoch's order or to a random split, needs a new format.
@@ -10,79 +10,9 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from ..basics.errors import DataError
-
 STATE_FORMAT = 2
 FORMAT_KEY = "seqfeed_format"
-FORMAT1_DATA = "format 1: "
-"""Marks a fingerprint that was taken as format 1 took it."""
 RESUME_KEY = "seqfeed_resume"
-_FRESH_START = "To start a new run from its weights, use `load_from_checkpoint` and pass it as `vocab`."
-_LABELS = {"plan": "layout", "rows": "batch_size x devices", "devices": "the number of devices"}
-
-
-@dataclass(frozen=True)
-class Run:
-    """What decides the training batches."""
-
-    plan: str
-    data: str
-    """The fingerprint of the training split."""
-    rows: int | None
-    """Over all devices together."""
-    shuffle: bool
-    seed: int | None
-    drop_last: bool
-    options: dict[str, Any]
-    """The plan's own options. One that is off (None, False or 0) is the same as one that is missing."""
-    devices: int | None = None
-    """Only for information: a plan that depends on it has it among its `options`."""
-    block_size: int | None = None
-    """The most records that are planned together. None is the whole corpus."""
-    split: dict[str, Any] | None = None
-    """The fields of the `Split`, with the boundaries that it had."""
-
-    def check_continued_by(self, other: "Run") -> None:
-        """Refuse to go on with batches that wouldn't be those of the unbroken run."""
-        before, now = self._choices(), other._choices()
-        changes = [
-            f"{_LABELS.get(name, name)} was {before.get(name)!r} and is now {now.get(name)!r}"
-            for name in before | now
-            if before.get(name) != now.get(name)
-        ]
-        if changes:
-            raise DataError(
-                f"Can't resume from this checkpoint: {'; '.join(changes)}. Change that back. {_FRESH_START}"
-            )
-        if self.data != other.data:
-            raise DataError(
-                "Can't resume from this checkpoint: it was trained on other data, or another split of it. "
-                f"Pass the same `train`, `split` and reading options; the files may have moved. {_FRESH_START}"
-            )
-
-    def _choices(self) -> dict[str, Any]:
-        common = {name: getattr(self, name) for name in ("plan", "rows", "shuffle", "seed", "drop_last")}
-        return common | {name: value for name, value in self.options.items() if value}
-
-
-@dataclass
-class Position:
-    """Where training stands in its data."""
-
-    epoch: int = 0
-    step: int = 0
-    """How many of the epoch's batches have been used."""
-    finished: bool = False
-    """Whether they were the epoch's last, which under `limit_train_batches` comes early."""
-    run: Run | None = None
-
-    def upcoming(self) -> "Position":
-        """The same position, but at the start of the next epoch if this one is finished."""
-        return Position(self.epoch + 1, run=self.run) if self.finished else replace(self)
-
-    @classmethod
-    def from_plain(cls, values: dict[str, Any]) -> Self:
-        return replace(cls(**values), run=Run(**values["run"]) if values["run"] else None)
 
 
 class Stage(Enum):
