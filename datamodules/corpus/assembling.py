@@ -47,7 +47,7 @@ def assembled(
         [digest_of([whole, share]) for share in range(len(SHARES))],
         [_format1_type(recipe, *each) for each in zip(sides, corpora, tokenizers, strict=False)],
         recipe.cache,
-        references and references.corpus(restore),
+        references.corpus(restore) if references else None,
         batch_offsets,
         scored.corpus(restore).ids if scored else None,
     )

@@ -66,7 +66,7 @@ class Preparation:
 
     @cached_property
     def _sides(self) -> list[list[Side]]:
-        drafts = self._drafts or [None] * len(self._recipes)
+        drafts: list[Any] = self._drafts or [None] * len(self._recipes)
         of_text = [(each, own) for each, own in zip(self._recipes, drafts, strict=True) if not each.holds_ids]
         made = iter(TextShards.sides_of_all([TextShards(each, self.tokenizers, own) for each, own in of_text]))
         return self._checked([id_sides(each) if each.holds_ids else next(made) for each in self._recipes])

@@ -63,7 +63,7 @@ def is_trained_on(held: HeldText, part: Part) -> bool:
     if (now and now.checksum == held.checksum) or _probe_width(size) < _SHORTEST_SURE_PROBE:
         return False
     starts, counts = part.spans(joined=False)
-    return next(_places_of(held.probes, part.corpora[0], size), np.inf) < starts[-1] + counts[-1]
+    return next(_places_of(held.probes, part.corpora[0], size), np.inf) < int(starts[-1] + counts[-1])
 
 
 def with_training_first(prepared: Prepared) -> Prepared:

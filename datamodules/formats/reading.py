@@ -36,7 +36,8 @@ class Reading:
         if columns is not None and (column is not None or len(given["columns"]) != column_count):
             raise DataError(f"`columns` is {columns!r}. Give two columns for pairs, or one as `column`, but not both.")
         given |= {name: unescaped(given[name]) for name in ("newline", "delimiter")}
-        return cls(**given | {"dtype": integer_type(given["dtype"])})
+        given["dtype"] = integer_type(given["dtype"])
+        return cls(**given)
 
     def __post_init__(self) -> None:
         try:

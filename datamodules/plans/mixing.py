@@ -74,8 +74,9 @@ class MixedPlan(Plan, Generic[T]):
 
     def __init__(self, plans: Sequence[Plan], mixing: Mixing, slot_tokens: int = 1) -> None:
         self.plans, self.mixing, self.steps, self.rows = plans, mixing, mixing.steps_per_epoch, mixing.slots_per_step
+        self._passes_per_slot: Array = mixing.pattern.shares / [max(plan.steps, 1) for plan in plans]
         # Each pass costs a shuffle, so a stretch is short where a small corpus comes round often.
-        passes_per_slot = float((mixing.pattern.shares / [max(plan.steps, 1) for plan in plans]).sum())
+        passes_per_slot = float(self._passes_per_slot.sum())
         slots = min((2 * len(plans) + 64) / passes_per_slot, _MOST_SLOTS_AT_ONCE, _MOST_TOKENS_AT_ONCE / slot_tokens)
         self._stretch_steps = max(min(int(slots) // self.rows, self.steps), 1)
         self._stretches: dict[int, tuple[Array, T]] = {}
@@ -93,10 +94,10 @@ class MixedPlan(Plan, Generic[T]):
 
     def passes(self) -> Array:
         """Over each corpus, in an epoch."""
-        return self.mixing.pattern.shares * self.steps * self.rows / [max(plan.steps, 1) for plan in self.plans]
+        return self._passes_per_slot * (self.steps * self.rows)
 
     def tokens(self) -> int:
-        return round(self.passes() @ [plan.tokens() for plan in self.plans])
+        return round(float(self.passes() @ [plan.tokens() for plan in self.plans]))
 
     def padding(self) -> float:
         positions = self.passes() @ [plan.tokens() / (1 - plan.padding() or 1) for plan in self.plans]

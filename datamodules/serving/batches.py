@@ -6,8 +6,11 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from ..basics.arrays import Array
 
 UNSCORED = -100
 
@@ -25,10 +28,9 @@ class Batch(ABC):
     def mask(self) -> Tensor:
         """`[B, T]`, true at the scored steps."""
 
-    @property
     @abstractmethod
-    def is_filler(self) -> Tensor:
-        """`[B]`"""
+    def filler_rows(self) -> Array:
+        """`[B]`, for a batch on the CPU."""
 
     def to(self, device: torch.device | str, **_: Any) -> Self:
         """The batch on `device`. To a CUDA device it is copied from pinned memory, without waiting."""
@@ -104,9 +106,8 @@ class LMBatch(Batch):
     def mask(self) -> Tensor:
         return self.targets != UNSCORED if self.scored is None else self.scored
 
-    @property
-    def is_filler(self) -> Tensor:
-        return ~self.mask.any(1)
+    def filler_rows(self) -> Array:
+        return np.asarray(~self.mask.numpy().any(1))
 
     @property
     def position_ids(self) -> Tensor:
@@ -156,9 +157,8 @@ class PairBatch(Batch):
     def mask(self) -> Tensor:
         return self.targets != UNSCORED
 
-    @property
-    def is_filler(self) -> Tensor:
-        return self.index < 0
+    def filler_rows(self) -> Array:
+        return self.index.numpy() < 0
 
     @property
     def source_mask(self) -> Tensor:

@@ -89,5 +89,5 @@ def _endless(server: Server, turn: int, placement: Placement) -> Iterator[Batch]
 
 def numbered(batch: Batch, corpus: int) -> Batch:
     """A batch that is all of one corpus."""
-    batch.corpus = from_numpy(np.where(batch.is_filler, -1, corpus))
+    batch.corpus = from_numpy(np.where(batch.filler_rows(), -1, corpus))
     return batch

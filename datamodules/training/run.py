@@ -90,7 +90,7 @@ class Run:
         if mixture := values.get("course", {}).get("mixture"):
             strands = {name: Strand(**strand) for name, strand in mixture["strands"].items()}
             course = replace(course, mixture=Mixture(**mixture | {"strands": strands}))
-        return cls(**values | {"course": course})
+        return replace(cls(**values), course=course)
 
 
 @dataclass

@@ -25,7 +25,7 @@ class Served(NamedTuple):
 
 
 def summarized(feed: Feed, splits: list[str]) -> "Summary":
-    summary, files, tokenizers = Summary(), {}, feed.splits.tokenizers
+    summary, files, tokenizers = Summary(), dict[str, Any](), feed.splits.tokenizers
     for split in splits:
         corpora = _served(feed, split)
         summary[split] = _figures(list(corpora.values()))
