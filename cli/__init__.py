@@ -18,6 +18,7 @@ COMMANDS = {
     "predict": ("training", "Write translations or log-probabilities for --data.predict, in file order."),
     "generate": ("writing", "Continue a prompt with a language model's checkpoint."),
     "translate": ("writing", "Translate lines with a translator's checkpoint."),
+    "export": ("exporting", "Save a fine-tuned PretrainedLM as a folder that transformers opens."),
     "prepare": ("examining", "Build the cache ahead of a job, and print the summary."),
     "inspect": ("examining", "Show the first batches as text, and draw their layout."),
     "cache": ("caching", "List the cache's entries, or remove them."),

@@ -1,11 +1,14 @@
 """`prepare` and `inspect`: a config's data, without its model."""
 
+import re
 from argparse import SUPPRESS
-from itertools import islice
+from itertools import groupby, islice, pairwise
+from operator import itemgetter
 from typing import Any, Literal
 
 from seqfeed.datamodules import LMBatch, PairBatch, TextDataModule, Tokenizer
 from seqfeed.datamodules.toolkit import printable, redact
+from seqfeed.models.pretrained_lm import tokenizer_of
 
 from .arguments import parser_for, spelled_out
 from .picture import draw
@@ -13,6 +16,7 @@ from .picture import draw
 _TRAINING_SECTIONS = ("model", "trainer", "seed_everything", "optimizer", "lr_scheduler", "ckpt_path", "weights_only")
 _RESET, _PADDING = "‖", "·"
 _STEPS_DRAWN = 6
+_MODEL_NAME = re.compile(r"^--model\.(init_args\.)?name\b")  # a pretrained model brings its tokenizer
 
 
 def run(command: str, arguments: list[str]) -> None:
@@ -21,6 +25,7 @@ def run(command: str, arguments: list[str]) -> None:
     parser.add_subclass_arguments(TextDataModule, "data", required=True)
     for section in _TRAINING_SECTIONS:
         parser.add_argument(f"--{section}", type=Any, help=SUPPRESS)
+    parser.add_argument("--pretrained", help=SUPPRESS)
     if command == "prepare":
         parser.add_argument("--output", type=str | None, help="A folder or an address to write the prepared corpus to.")
     else:
@@ -29,7 +34,11 @@ def run(command: str, arguments: list[str]) -> None:
         parser.add_argument("--batches", type=int, default=2, help="How many batches to show.")
         parser.add_argument("--rows", type=int, default=8, help="How many rows of each.")
         parser.add_argument("--picture", default="inspect.png", help="Where the picture goes; empty for none.")
-    options = parser.parse_args(spelled_out(arguments))
+    options = parser.parse_args([_MODEL_NAME.sub("--pretrained", each) for each in spelled_out(arguments)])
+    given = options.data.init_args
+    model = options.model.get("init_args", {}) if hasattr(options.model, "get") else {}
+    if (name := options.pretrained or model.get("name")) and given.tokenizer is given.vocab is None:
+        given.tokenizer = tokenizer_of(name)
     for section in _TRAINING_SECTIONS:
         options[section] = None
     data = parser.instantiate_classes(options).data
@@ -43,10 +52,16 @@ def run(command: str, arguments: list[str]) -> None:
 
 def _inspect(data: TextDataModule, options: Any) -> None:
     batches: list[Any] = list(islice(data.preview(options.split), max(options.batches, _STEPS_DRAWN)))
-    print(f"\n{_RESET} is a reset, {_PADDING} is padding, and [brackets] hold inputs whose targets aren't scored.")
+    is_partly_scored = any(part.prepared.scored for part in data.parts(options.split))
+    legend = (
+        "| parts the tokens, and «these» are scored"
+        if is_partly_scored
+        else "[brackets] hold inputs whose targets aren't scored"
+    )
+    print(f"\n{_RESET} is a reset, {_PADDING} is padding, {'' if is_partly_scored else 'and '}{legend}.")
     names = data.corpus_names(options.split)
     for step, batch in enumerate(batches[: options.batches]):
-        show = _lane if isinstance(batch, LMBatch) else _pair
+        show: Any = _tokens if is_partly_scored else _lane if isinstance(batch, LMBatch) else _pair
         print(f"\nbatch {step}: {' x '.join(map(str, batch.targets.shape))}, {batch.total_targets:,} targets")
         for row in range(min(options.rows, len(batch.targets))):
             corpus = "" if batch.corpus is None else f"{[*names, ''][batch.corpus[row]]:{max(map(len, names))}}  "
@@ -67,6 +82,24 @@ def _lane(batch: LMBatch, row: int, tokenizers: list[Tokenizer]) -> str:
         shown = text if scored[start] else f"[{text}]" if start < context else _PADDING * len(inputs)
         parts.append(_RESET * resets[start] + shown)
     return " ".join(parts)
+
+
+def _tokens(batch: LMBatch, row: int, tokenizers: list[Tokenizer]) -> str:
+    """A record to a line. An unscored token at a record's very end is in no batch, as nothing follows from it."""
+    tokenizer, inputs, targets = tokenizers[0], batch.inputs[row].tolist(), batch.targets[row].tolist()
+    length = len(inputs)
+    while length and targets[length - 1] < 0 and inputs[length - 1] == (tokenizer.pad_id or 0):
+        length -= 1
+    starts, records = [step for step in range(length) if step == 0 or batch.reset[row, step]], []
+    for start, stop in pairwise([*starts, length]):
+        tokens = [*inputs[start:stop], *(targets[stop - 1 : stop] if targets[stop - 1] >= 0 else ())]
+        scored = zip([False, *(target >= 0 for target in targets[start:stop])], tokens, strict=False)
+        stretches = [
+            (is_scored, "|".join(_text([t], tokenizer) for _, t in own))
+            for is_scored, own in groupby(scored, itemgetter(0))
+        ]
+        records.append(_RESET + "|".join(f"«{text}»" if is_scored else text for is_scored, text in stretches))
+    return "\n      ".join(records) + f" {_PADDING} x {len(inputs) - length}" * (length < len(inputs))
 
 
 def _pair(batch: PairBatch, row: int, tokenizers: list[Tokenizer]) -> str:

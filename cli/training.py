@@ -15,7 +15,8 @@ from seqfeed.datamodules.toolkit import printable, read_checkpoint, vocabularies
 from seqfeed.models import PredictionWriter
 from seqfeed.models.base import TextModel, check_suits
 from seqfeed.models.language import CausalModel
-from seqfeed.models.loading import described_model
+from seqfeed.models.loading import checkpoint_at, described_model
+from seqfeed.models.pretrained_lm import PretrainedLM, tokenizer_of
 
 from . import machine
 from .arguments import CONFIG_FLAGS, Parser, as_config, is_plain, spelled_out, stored_sections, value_places
@@ -70,6 +71,9 @@ class TrainingCLI(LightningCLI):
         model, data = _class_of(options.model), _class_of(options.data)
         if issubclass(data, TextDataModule) and issubclass(model, TextModel):
             check_suits(model, data)
+            given = options.data.init_args
+            if issubclass(model, PretrainedLM) and given.tokenizer is given.vocab is None:
+                given.tokenizer = tokenizer_of(options.model.init_args.name)
         if self._ckpt_path:
             options.ckpt_path = self._ckpt_path
             if self._command == "fit" and self._vocabularies:
@@ -118,7 +122,12 @@ class TrainingCLI(LightningCLI):
         print("  ".join(f"{name} {float(score):.4f}" for name, score in scores.items()))
         if folder := getattr(trainer.checkpoint_callback, "dirpath", None):
             print(f"Checkpoints are in {folder}")
-        if isinstance(self.model, CausalModel) and trainer.global_step and not self._options.trainer.fast_dev_run:
+        if (
+            isinstance(self.model, CausalModel)
+            and not self.model.is_for_chats
+            and trainer.global_step
+            and not self._options.trainer.fast_dev_run
+        ):
             tokens = 60 if self.model.tokenizer.token_separator or self.model.tokenizer.has_documents else 300
             print(f"Sample:\n{printable(self.model.generate(max_tokens=tokens, temperature=0.7))}")
 
@@ -149,6 +158,7 @@ class TrainingCLI(LightningCLI):
             return arguments
         if not Path(path).exists():
             raise DataError(f"There is no checkpoint {path}. Pass the path of a .ckpt file.")
+        path = arguments[places[-1]] = checkpoint_at(path, latest=self._command == "fit")
         checkpoint = read_checkpoint(path)
         if not (described := described_model(checkpoint)):
             return arguments

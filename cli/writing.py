@@ -17,7 +17,7 @@ from .arguments import parser_for
 
 def run(command: str, arguments: list[str]) -> None:
     parser = parser_for(command)
-    parser.add_argument("--ckpt_path", required=True, help="The checkpoint.")
+    parser.add_argument("--ckpt_path", required=True, help="A checkpoint, or the folder of a run.")
     parser.add_argument("--prompt", "--text", help="The text to start from.")
     parser.add_argument("--input", help="A file that holds it instead. - is standard input, the default for translate.")
     parser.add_argument("--encoding", default="utf-8", help="How that file was saved.")

@@ -3,6 +3,7 @@
 from .base import TextDataModule
 from .basics.errors import DataError
 from .binned import BinnedDataModule
+from .chat import ChatDataModule
 from .chunk import ChunkDataModule
 from .formats.lua import torch7
 from .formats.memory import Texts
@@ -17,6 +18,7 @@ from .tokenizing.stored import load_tokenizer
 __all__ = [
     "UNSCORED",
     "BinnedDataModule",
+    "ChatDataModule",
     "ChunkDataModule",
     "DataError",
     "HDF5DataModule",

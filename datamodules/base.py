@@ -46,7 +46,7 @@ _OTHER_LIGHTNING = (
 class TextDataModule(LightningDataModule, ABC):
     """The base of every seqfeed DataModule."""
 
-    layout: ClassVar[Layout]
+    layout: Layout
     plan_name: ClassVar[str]
     """What checkpoints call its kind of batch."""
     is_shuffled: ClassVar[bool] = True
@@ -127,7 +127,7 @@ class TextDataModule(LightningDataModule, ABC):
             encoding: How text files were saved.
             newline: "\n" makes a bare CR text rather than a line end.
             column: The column of a table to read, by name or by number from 0.
-            columns: The source's and the target's columns.
+            columns: The source's and the target's columns, or for chats the prompt's and the answer's.
             header: Whether a TSV or CSV file has one. Named columns imply it.
             delimiter: What separates columns, if not a comma in .csv and a tab elsewhere.
             skip_rows: Lines to pass over at the top of each file.
@@ -146,7 +146,7 @@ class TextDataModule(LightningDataModule, ABC):
         self.eval_batch_size, self.shuffle, self.seed, self.drop_last = eval_batch_size, shuffle, seed, drop_last
         tokenizing = Tokenizing(
             len(self.layout.sides), self.layout.has_records, self.default_tokenizer, tokenizer, vocab, special_tokens,
-            split_special_tokens, min_count, max_vocab, lowercase, normalize, shared_vocab,
+            split_special_tokens, min_count, max_vocab, lowercase, normalize, shared_vocab, self.layout.has_chats,
         )  # fmt: skip
         reading = {
             "column": column, "columns": columns, "format": format, "encoding": encoding, "newline": newline,

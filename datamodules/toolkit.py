@@ -4,7 +4,9 @@ from .basics.cache import Cache
 from .basics.errors import check_choice, check_count, printable, redact
 from .formats.checkpoint import read_checkpoint
 from .formats.inputs import read_lines, read_text
+from .serving.transformers_models import abilities_of
 from .tokenizing.base import same_ids
+from .tokenizing.chats.chatting import chatting_with, with_own_template
 from .tokenizing.stored import tokenizer_from_state, vocabularies_in
 from .training.migrations import check_format
 from .training.rank_state import CarriesState
@@ -17,6 +19,8 @@ __all__ = [
     "Cache",
     "CarriesState",
     "ExactResume",
+    "abilities_of",
+    "chatting_with",
     "check_choice",
     "check_count",
     "check_format",
@@ -31,4 +35,5 @@ __all__ = [
     "tokenizer_from_state",
     "updates_after_a_change",
     "vocabularies_in",
+    "with_own_template",
 ]

@@ -6,6 +6,7 @@ from .loading import load_model
 from .loss import weighted_loss
 from .metrics import TokenScores, TranslationScores
 from .predictions import PredictionWriter
+from .pretrained_lm import PretrainedLM
 from .recurrent_lm import CharRNN, LanguageModel
 from .seq2seq import Seq2Seq
 from .state import StateCarrier
@@ -17,6 +18,7 @@ __all__ = [
     "ExactResume",
     "LanguageModel",
     "PredictionWriter",
+    "PretrainedLM",
     "Seq2Seq",
     "StateCarrier",
     "TokenScores",

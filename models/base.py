@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from lightning.pytorch import Callback, LightningModule
@@ -48,7 +48,7 @@ class TextModel(LightningModule, ABC):
             decay: The rate falls to zero over this last share of the run. 0 keeps it level.
         """
         super().__init__()
-        self.save_hyperparameters()
+        self.save_hyperparameters(ignore="pretrained")
         self._metrics: list[Metric] = []
         self._metrics_by_loader: list[list[Metric]] = []
         self._loader_names: list[object] = []
@@ -58,6 +58,11 @@ class TextModel(LightningModule, ABC):
         # ddp_spawn hands back a state dict alone, so the vocabulary rides in its metadata too.
         self.register_state_dict_post_hook(_add_vocabulary)  # type: ignore[no-untyped-call]
         self.register_load_state_dict_pre_hook(_take_vocabulary)  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def described_by(cls, checkpoint: dict[str, Any], options: dict[str, Any]) -> Self:
+        """A model of the checkpoint's shape, without its weights."""
+        return cls(**options)
 
     @abstractmethod
     def hidden_states(self, batch: Any) -> Tensor:
@@ -83,7 +88,7 @@ class TextModel(LightningModule, ABC):
             return self.output.losses(self.hidden_states(batch), batch)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        loss = self.output.summed_loss(self.hidden_states(batch), batch, self.hparams.get("label_smoothing", 0.0))
+        loss = self._summed_loss(batch)
         mean = loss.detach() / max(int(batch.host.mask.sum()), 1)
         self.log("train_loss", mean, prog_bar=mean.is_cpu)  # showing it would make every step wait for a GPU
         return loss * float(batch.weight)
@@ -171,7 +176,7 @@ class TextModel(LightningModule, ABC):
         if saved := checkpoint.get(MODEL_KEY):
             check_format(saved)
             tokenizers = [tokenizer_from_state(state) for state in saved["vocabularies"]]
-            if tokenizers and self._sizes() != [tokenizer.vocab_size for tokenizer in tokenizers]:
+            if tokenizers and (len(tokenizers) != len(self.size_options) or self._misfit(tokenizers)):
                 raise _other_vocabulary("This checkpoint")
             self._tokenizers, self._data_format = tokenizers, saved["data_format"]
 
@@ -185,8 +190,15 @@ class TextModel(LightningModule, ABC):
         finally:
             self.train(was_training)
 
-    def _sizes(self) -> list[int]:
-        return [self.hparams[name] for name in self.size_options]
+    def _summed_loss(self, batch: Any) -> Tensor:
+        return self.output.summed_loss(self.hidden_states(batch), batch, self.hparams.get("label_smoothing", 0.0))
+
+    def _misfit(self, tokenizers: list[Tokenizer]) -> str | None:
+        """Why the weights can't belong to these vocabularies, with the remedy."""
+        for name, tokenizer in zip(self.size_options, tokenizers, strict=True):
+            if (size := self.hparams[name]) != tokenizer.vocab_size:
+                return f"`{name}` is {size:,}, but the data has {tokenizer.vocab_size:,} ids. Pass dm.{name}."
+        return None
 
     def _data_of(self, loader: object) -> object:
         """A strategy may have wrapped the loader, but passes its `dataset` on."""
@@ -199,10 +211,10 @@ class TextModel(LightningModule, ABC):
         check_suits(type(self), type(data))
         if self._tokenizers and not same_ids(self._tokenizers, data.tokenizers):
             raise _other_vocabulary("This model")
-        for name, size, tokenizer in zip(self.size_options, self._sizes(), data.tokenizers, strict=True):
-            if size != tokenizer.vocab_size:
-                raise DataError(f"`{name}` is {size:,}, but the data has {tokenizer.vocab_size:,} ids. Pass dm.{name}.")
-        self._tokenizers = self._tokenizers or data.tokenizers
+        if misfit := self._misfit(data.tokenizers):
+            raise DataError(misfit)
+        # Training may bring a new chat template or new tags, with the same ids.
+        self._tokenizers = data.tokenizers if training else self._tokenizers or data.tokenizers
         if training or not self._data_format:
             self._data_format = self._format_of(data)
 
@@ -241,7 +253,7 @@ def _take_vocabulary(model: TextModel, state: dict[str, Any], prefix: str, metad
 
 def check_suits(model: type[TextModel], data: type[TextDataModule]) -> None:
     if not hasattr(data, model.size_options[0]):
-        suited = "Chunk, Stream or Packed" if len(model.size_options) == 1 else "Parallel, Binned or HDF5"
+        suited = "Chunk, Stream, Packed or Chat" if len(model.size_options) == 1 else "Parallel, Binned or HDF5"
         raise DataError(f"{model.__name__} can't read the batches of {data.__name__}. Use the {suited}DataModule.")
 
 

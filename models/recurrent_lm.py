@@ -87,7 +87,7 @@ class LanguageModel(CausalModel):
     def _read_on(self, ids: list[int], memory: State | None) -> tuple[Tensor, State]:
         unread = torch.tensor([ids[-1:] if memory else ids], device=self.device)
         outputs, memory = run_rnn(self.rnn, self.embedding(unread), memory)
-        return self.projection(outputs[0, -1]), memory
+        return self.output(self.projection(outputs[0, -1])), memory
 
 
 class _Carried(nn.Module):

@@ -56,4 +56,5 @@ class TransformerLM(CausalModel):
             memory, unread = Cache(), ids[-window:]
         elif memory.length >= window:  # training never looked further back, so start again from the last half
             memory, unread = Cache(), ids[-window // 2 :]
-        return self.transformer(self.embedding(torch.tensor([unread], device=self.device)), cache=memory)[0, -1], memory
+        hidden = self.transformer(self.embedding(torch.tensor([unread], device=self.device)), cache=memory)
+        return self.output(hidden[0, -1]), memory

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import torch
 from lightning.fabric import Fabric
-from support import KINDS, MIXTURES, Recorder, Saver, data_of, epoch_of, model_for, sentences, trainer_with
+from small_transformers import Tuning, tiny
+from support import CHATS, KINDS, Recorder, Saver, data_of, epoch_of, model_for, sentences, trainer_with
 
 from seqfeed.datamodules import DataError, ParallelDataModule
 from seqfeed.datamodules.training.ranks import from_every_rank
 from seqfeed.models import PredictionWriter
 
 TOTAL_BATCH = 6
+MIXED = ["mixed whole", "mixed parallel"]
 LEVEL = {"max_epochs": 2, "limit_val_batches": 0}
 
 
@@ -26,6 +28,16 @@ def fit(kind, placement, folder, moment=None, ckpt_path=None, dropout=0.0, **opt
     torch.manual_seed(int(os.environ.get("LOCAL_RANK", 0)) + 100 * bool(ckpt_path))
     trainer_with(run, Saver(moment, run, folder), **LEVEL, **placement, **options).fit(model, data, ckpt_path=ckpt_path)
     return {"batches": run.batches, "weights": model.state_dict()}
+
+
+def fit_transformers(kind, architecture, placement):
+    """Alone it takes whole updates, and with others it accumulates each from two batches too."""
+    devices = placement.get("devices", 1) * placement.get("num_nodes", 1)
+    accumulated = 2 if devices > 1 or kind == "parallel" else 1
+    data = data_of(kind, batch_size=2 * TOTAL_BATCH // (devices * accumulated))
+    model = Tuning(tiny(architecture))
+    trainer_with(max_epochs=1, limit_val_batches=0, accumulate_grad_batches=accumulated, **placement).fit(model, data)
+    return {"weights": model.state_dict()}
 
 
 def evaluate(data, placement, path=None):
@@ -47,9 +59,11 @@ def copying(count):
 
 def every_case(placement, name):
     results = {}
-    for kind in KINDS + MIXTURES:
+    for kind in KINDS + CHATS + MIXED:
         results["fit", kind] = fit(kind, placement, f"{name}/{kind}", "step" if kind == "packed" else None)
         results["evaluate", kind] = evaluate(data_of(kind), placement)
+    for kind, architecture in ("chat", "llama"), ("parallel", "t5"):
+        results["fit", architecture] = fit_transformers(kind, architecture, placement)
     for count in 1, 3, 5:
         results["evaluate", count] = evaluate(copying(count), placement)
     results["fit", "accumulating"] = fit("packed", placement, f"{name}/accumulating", "step", accumulate_grad_batches=3)

@@ -1,5 +1,6 @@
 """Made-up data, small models and quiet Trainers for the tests."""
 
+import json
 import os
 import random
 import socket
@@ -26,7 +27,8 @@ TRAIN_PY = [sys.executable, str(ROOT / "train.py")]
 
 WHOLE = {"split": (1, 0, 0)}
 KINDS = ["chunk", "stream", "packed", "whole", "parallel", "budget", "binned", "hdf5"]
-MIXTURES = ["mixed chunk", "mixed whole", "mixed parallel"]
+CHATS = ["chat", "unpacked"]
+MIXTURES = ["mixed chunk", "mixed whole", "mixed chat", "mixed unpacked", "mixed parallel"]
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
 
 
@@ -63,6 +65,8 @@ def write_corpus(folder=".", count=60, held_out=11, seed=0):
         sides = sentences(size, f"{split} {seed}"), sentences(size, f"{split} {seed} target")
         write(f"{folder}/{split}.txt", lines(sides[0]))
         write(f"{folder}/{split}.target.txt", lines(sides[1]))
+        chats = (json.dumps({"prompt": a, "completion": b}) for a, b in zip(*sides, strict=True))
+        write(f"{folder}/{split}.jsonl", lines(chats))
         write_hdf5(f"{folder}/{split}.hdf5", *sides)
 
 
@@ -75,13 +79,17 @@ def data_of(kind, folder=".", batch_size=6, **options):
 
     def given(split):
         pair = {"source": f"{folder}/{split}.txt", "target": f"{folder}/{split}.target.txt"}
-        return f"{folder}/{split}.hdf5" if kind == "hdf5" else pair["source"] if kind in KINDS[:4] else pair
+        if kind == "hdf5" or kind in CHATS:
+            return f"{folder}/{split}.{'jsonl' if kind in CHATS else kind}"
+        return pair["source"] if kind in KINDS[:4] else pair
 
     name, own = {
         "chunk": ("Chunk", {"batch_size": batch_size, "seq_len": 8, "tokenizer": "word"}),
         "stream": ("Stream", {"batch_size": batch_size, "seq_len": 8}),
         "packed": ("Packed", {"batch_size": batch_size, "seq_len": 8}),
         "whole": ("Packed", {"batch_size": batch_size, "seq_len": 8, "whole": True}),
+        "chat": ("Chat", {"batch_size": batch_size, "seq_len": 20, "tokenizer": "word"}),
+        "unpacked": ("Chat", {"batch_size": batch_size, "seq_len": 20, "tokenizer": "word", "pack": False}),
         "parallel": ("Parallel", {"batch_size": batch_size}),
         "budget": ("Parallel", {"max_tokens": 40}),
         "binned": ("Binned", {"batch_size": batch_size}),

@@ -52,7 +52,7 @@ def updates_of(run):
 @pytest.mark.parametrize(
     ("kind", "before", "after"),
     [
-        *((kind, (8, 2), (4, 4)) for kind in ("chunk", "whole", "parallel", "binned", *MIXTURES)),
+        *((kind, (8, 2), (4, 4)) for kind in ("chunk", "whole", "parallel", "binned", "unpacked", *MIXTURES)),
         ("chunk", (4, 4), (8, 2)),
         ("mixed whole", (6, 2), (4, 3)),
     ],

@@ -44,7 +44,7 @@ def same_checkpoints(*paths):
     torch.testing.assert_close(*(torch.load(path)["state_dict"] for path in paths), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("name", shipped())
+@pytest.mark.parametrize("name", sorted(shipped().keys() - {"chat"}))
 def test_every_shipped_config_trains(name, run):
     own = ["--data.train=" + ("{source: train.txt, target: train.target.txt}" if "multi30k" in name else "train.txt")]
     own = [*own, "--data.batch_size=2"] if "tuned" in name else []

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 import ranks_job
 import torch
-from support import KINDS, MIXTURES, data_of, epoch_of, model_for, run_ranks, trainer_with, write_corpus
+from support import CHATS, KINDS, data_of, epoch_of, model_for, run_ranks, trainer_with, write_corpus
 
 from seqfeed.datamodules import DataError
 from seqfeed.models import PredictionWriter
 
-SAME_STEPS = ["chunk", "stream", "packed", "whole", "parallel", "binned", "accumulating", *MIXTURES]
+SAME_STEPS = ["chunk", "stream", "packed", "whole", "parallel", "binned", "accumulating", *CHATS, *ranks_job.MIXED]
 
 
 @pytest.fixture(scope="module")
@@ -65,18 +65,23 @@ def test_the_same_total_batch_takes_the_same_steps(ranks, alone, kind):
     torch.testing.assert_close(ranks[-1]["fit", kind]["weights"], alone["fit", kind]["weights"], atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("architecture", ["llama", "t5"])
+def test_the_loss_of_a_transformers_model_gives_the_updates_of_one_device(ranks, alone, architecture):
+    torch.testing.assert_close(ranks[-1]["fit", architecture], alone["fit", architecture], atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("kind", ["budget", "hdf5"])
 def test_other_batches_still_hold_each_pair_once_an_epoch(ranks, kind):
     assert sorted(row[0] for step in joined(ranks, ("fit", kind)) for row in step) == sorted([*range(60)] * 2)
     assert all(weights.isfinite().all() for weights in ranks[-1]["fit", kind]["weights"].values())
 
 
-@pytest.mark.parametrize("kind", [*KINDS, *MIXTURES, 1, 3, 5])
+@pytest.mark.parametrize("kind", [*KINDS, *CHATS, *ranks_job.MIXED, 1, 3, 5])
 def test_scores_and_predictions_are_those_of_one_device(ranks, alone, kind):
     for rank in ranks:
         ours, expected = rank["evaluate", kind], alone["evaluate", kind]
         assert ours["scores"] == pytest.approx(expected["scores"], rel=1e-5)
-        assert ours["predictions"] == (pytest.approx if kind in KINDS[:4] + MIXTURES[:2] else list)(
+        assert ours["predictions"] == (pytest.approx if kind in (*KINDS[:4], *CHATS, "mixed whole") else list)(
             expected["predictions"]
         )
     if kind == 3:

@@ -6,17 +6,18 @@ import pickle
 import random
 from collections import Counter
 from itertools import islice, pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from lightning.pytorch import seed_everything
-from support import KINDS, MIXTURES, data_of, epoch_of, ids_of, placed, rows_of, write_corpus
+from support import CHATS, KINDS, MIXTURES, data_of, epoch_of, ids_of, placed, rows_of, write_corpus
 
 from seqfeed.datamodules import DataError, LMBatch
 
-one_corpus = pytest.mark.parametrize("kind", KINDS)
-any_data = pytest.mark.parametrize("kind", KINDS + MIXTURES)
+one_corpus = pytest.mark.parametrize("kind", KINDS + CHATS)
+any_data = pytest.mark.parametrize("kind", KINDS + CHATS + MIXTURES)
 
 
 @pytest.fixture(autouse=True)
@@ -34,8 +35,16 @@ def served(batches):
     return Counter(map(tuple, torch.cat(list(steps)).tolist()))
 
 
+def targets_of(batch):
+    """Each real row's, as the rows of an unpacked batch are only as wide as their rank needs."""
+    return [row[row >= 0].tolist() for row in batch.targets if row.max() >= 0]
+
+
 def held(data, split):
     records = ids_of(data, split, -1)
+    if data.layout.has_chats:  # each is BOS, a line of train.txt or val.txt, and the answer
+        prompts = Path(f"{split}.txt").read_text().splitlines()
+        records = [ids[len(prompt.split()) :] for ids, prompt in zip(records, prompts, strict=True)]
     return Counter(step for ids in ([records] if not data.layout.has_records else records) for step in pairwise(ids))
 
 
@@ -62,7 +71,7 @@ def test_ranks_share_out_the_batches_that_one_device_gets(kind, devices):
     alone = data_of(kind).train_dataloader()
     for _ in range(2):
         for whole, *step in zip(alone, *loaders, strict=True):
-            assert sorted(row for batch in step for row in rows_of(batch)) == sorted(rows_of(whole))
+            assert sorted(row for batch in step for row in targets_of(batch)) == sorted(targets_of(whole))
             assert {batch.total_targets for batch in step} == {int(whole.mask.sum())}
             corpora = torch.cat([batch.corpus for batch in step])
             assert sorted(corpora[corpora >= 0].tolist()) == sorted(whole.corpus.tolist())
@@ -90,7 +99,7 @@ def test_evaluation_ignores_the_training_options(kind):
     assert epoch_of(other.val_dataloader()) == epoch_of(data_of(kind).val_dataloader())
 
 
-@one_corpus
+@pytest.mark.parametrize("kind", KINDS)
 def test_what_drop_last_leaves_out_is_counted(kind):
     data = data_of(kind, batch_size=4, drop_last=True)
     batches = list(data.train_dataloader())
@@ -184,13 +193,13 @@ def test_it_can_be_pickled_or_forked_after_a_read(kind):
     data = data_of(kind, "big")
     expected = first_validation(data)
     list(data.train_dataloader())
-    assert len(pickle.dumps(data)) < 5000
+    assert len(pickle.dumps(data)) < 6000
     assert first_validation(pickle.loads(pickle.dumps(data))) == expected
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply(first_validation, [data]) == expected
 
 
-@one_corpus
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_summary_agrees_with_the_batches_and_prints_once(kind, capsys):
     data = data_of(kind)
     data.prepare_data()

@@ -233,7 +233,7 @@ def test_windows_of_any_type_mix():
     assert data.vocab_size == 314 and sorted(batch.targets[batch.mask].tolist()) == [*range(1, 10), *range(301, 314)]
 
 
-@pytest.mark.parametrize("kind", MIXTURES[1:])
+@pytest.mark.parametrize("kind", ["mixed whole", "mixed parallel"])
 def test_models_log_each_corpus_and_the_whole(kind):
     write_corpus()
     data = data_of(kind)

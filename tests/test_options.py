@@ -24,6 +24,7 @@ OWN_OPTIONS = {
     "Chunk": {"batch_size", "seq_len", "shuffle_split", "eval_stride"},
     "Stream": {"batch_size", "seq_len"},
     "Packed": {"batch_size", "seq_len", "separator", "whole", "max_len"},
+    "Chat": {"batch_size", "seq_len", "template", "loss_on", "pack"},
     "Parallel": {"batch_size", "max_tokens", "max_len", "max_ratio"},
     "Binned": {"batch_size", "max_tokens", "max_len", "max_ratio", "min_bin_tokens"},
     "HDF5": {"max_len", "max_ratio", "start_symbol"},

@@ -7,6 +7,7 @@ import torch
 from support import CORPORA, WHOLE, needs_shared, sequences_in, texts_of, write
 
 from seqfeed.datamodules import DataError, PackedDataModule
+from seqfeed.datamodules.plans.packing import filled_rows
 
 
 def case(seed):
@@ -87,3 +88,15 @@ def test_items_of_mixed_kinds_are_refused():
 def test_wikitext_packs_tightly(whole, least):
     loader = PackedDataModule(CORPORA / "wikitext-2/train.txt", whole=whole, **WHOLE).train_dataloader()
     assert sum(int(batch.mask.sum()) for batch in loader) >= least * len(loader) * 32 * 128
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_tight_rows_hold_everything_in_no_more_rows(seed):
+    draw = np.random.default_rng(seed)
+    width = int(draw.integers(1, 300))
+    sizes = draw.integers(max(width // int(draw.integers(2, 9)), 1), width // int(draw.integers(1, 3)) + 2, 400).clip(
+        1, width
+    )
+    rows = filled_rows(sizes, width, tightly=True)
+    assert 0 < np.bincount(rows, sizes).min() <= np.bincount(rows, sizes).max() <= width
+    assert rows.max() <= filled_rows(sizes, width).max()

@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from support import (
+    CHATS,
     KINDS,
     MIXTURES,
     Recorder,
@@ -60,7 +61,7 @@ def check_every_checkpoint(kind, moment, every=1, **options):
         assert not resumed.differences, seen
 
 
-@pytest.mark.parametrize("kind", KINDS + MIXTURES)
+@pytest.mark.parametrize("kind", KINDS + CHATS + MIXTURES)
 def test_every_datamodule_resumes_from_a_step(kind):
     check_every_checkpoint(kind, "step", every=3, max_epochs=2, limit_val_batches=0)
 

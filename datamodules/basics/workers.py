@@ -25,6 +25,7 @@ class Task(NamedTuple, Generic[R]):
     """It must pickle."""
     size: int
     """The bytes that it reads."""
+    effort: int = 1
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,10 @@ class Workers:
         total = max(sum(task.size for task in tasks), 1)
         with ExitStack() as stack:
             progress = _Progress(stack.enter_context(bar_for(label, total)), tasks)
-            elsewhere = self._elsewhere(stack, len(tasks), total)
+            elsewhere = self._elsewhere(stack, len(tasks), sum(task.size * task.effort for task in tasks))
 
             def call_of(number: int) -> Callable[[], R]:
-                run, size = tasks[number]
+                run, size, _ = tasks[number]
                 threads = 1 if self.executor else max(round(self.count * size / total), 1)
                 return partial(_run, run, threads, None if elsewhere else partial(progress.advance, number))
 

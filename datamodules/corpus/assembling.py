@@ -1,5 +1,6 @@
 """Puts one corpus together from its shards: with its split, its counts and its fingerprints."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -50,6 +51,7 @@ def assembled(
         references.corpus(restore) if references else None,
         batch_offsets,
         scored.corpus(restore).ids if scored else None,
+        left_out=dict(sum((Counter(shard.entry.facts.get("left_out")) for shard in shards), Counter[str]())),
     )
     has_grown = recipe.split.held_text and isinstance(division, Stretches) and len(division.shares) == 4
     return with_training_first(prepared) if has_grown else prepared

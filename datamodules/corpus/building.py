@@ -18,6 +18,7 @@ from .assembling import assembled, division_of
 from .dividing import boundaries_of, spans_of
 from .division import Boundaries
 from .drafts import Drafts, Spans
+from .from_chats import ChatShards
 from .id_shards import id_sides
 from .part import Prepared
 from .recipe import Recipe, check_no_file_twice
@@ -32,6 +33,7 @@ class Preparation:
         """`list_again` gives a recipe's sources anew, for when the cache is cleared under a run."""
         check_no_file_twice(recipes)
         self._recipes, self._first, self._list_again = recipes, recipes[0], list_again
+        self._shards = ChatShards if self._first.layout.has_chats else TextShards
         ids, texts = ([each for each in recipes if each.holds_ids == kind] for kind in (True, False))
         if ids and texts and not self._first.tokenizers:
             raise DataError(
@@ -62,13 +64,15 @@ class Preparation:
     def _drafts(self) -> list[TextShards]:
         choices = self._first.choices
         needs_text = any(isinstance(each, Fitting) and each.needs_text for each in choices)
-        return [TextShards(each, choices) for each in self._recipes] if needs_text and not self._first.holds_ids else []
+        return (
+            [self._shards(each, choices) for each in self._recipes] if needs_text and not self._first.holds_ids else []
+        )
 
     @cached_property
     def _sides(self) -> list[list[Side]]:
         drafts: list[Any] = self._drafts or [None] * len(self._recipes)
         of_text = [(each, own) for each, own in zip(self._recipes, drafts, strict=True) if not each.holds_ids]
-        made = iter(TextShards.sides_of_all([TextShards(each, self.tokenizers, own) for each, own in of_text]))
+        made = iter(TextShards.sides_of_all([self._shards(each, self.tokenizers, own) for each, own in of_text]))
         return self._checked([id_sides(each) if each.holds_ids else next(made) for each in self._recipes])
 
     def _checked(self, corpora: list[list[Side]]) -> list[list[Side]]:
@@ -85,7 +89,7 @@ class Preparation:
 
     def _restore(self, number: int) -> None:
         recipe = replace(self._recipes[number], sources=self._list_again(number))
-        id_sides(recipe) if recipe.holds_ids else TextShards.sides_of_all([TextShards(recipe, self.tokenizers)])
+        id_sides(recipe) if recipe.holds_ids else TextShards.sides_of_all([self._shards(recipe, self.tokenizers)])
 
     @cached_property
     def _order(self) -> list[tuple[str, int]]:

@@ -22,7 +22,7 @@ from .sourcing import Files
 _SPLITTING_OPTIONS = ("split", "split_seed", "shuffle_split")
 _TOKENIZING_OPTIONS = (
     "tokenizer", "vocab", "special_tokens", "split_special_tokens", "min_count", "max_vocab", "lowercase",
-    "shared_vocab", "normalize",
+    "shared_vocab", "normalize", "template", "loss_on",
 )  # fmt: skip
 _SETTLED = _SPLITTING_OPTIONS + _TOKENIZING_OPTIONS + READING_OPTIONS
 

@@ -60,7 +60,7 @@ class Manner(NamedTuple):
     """Whether the last side is that of the targets, whose text is kept for scoring."""
 
 
-class _Texts(NamedTuple):
+class Unscanned(NamedTuple):
     """A block for each side, on its way to the scanners."""
 
     sides: Columns
@@ -117,11 +117,11 @@ class TextJob(Job):
             "kept_spaces": self.keeps_spaces if has_spaces else None,
         }
 
-    def _scanned(self, blocks: Iterator[_Texts], scanners: list[Scanner]) -> Iterator[tuple[_Texts, Any]]:
+    def _scanned(self, blocks: Iterator[Unscanned], scanners: list[Scanner]) -> Iterator[tuple[Unscanned, Any]]:
         """Each block, less its texts, with every side's numbers."""
-        waiting: deque[_Texts] = deque()
+        waiting: deque[Unscanned] = deque()
 
-        def noted(texts: _Texts) -> Columns:
+        def noted(texts: Unscanned) -> Columns:
             waiting.append(texts._replace(sides=[]))
             return texts.sides
 
@@ -131,7 +131,7 @@ class TextJob(Job):
         scanned = [each.scan(map(itemgetter(side), copies[side]), name) for side, each in enumerate(scanners)]
         return ((waiting.popleft(), runs) for runs in zip(*scanned, strict=True))
 
-    def _running_text(self, scanner: Scanner) -> Iterator[_Texts]:
+    def _running_text(self, scanner: Scanner) -> Iterator[Unscanned]:
         def stretches_of(source: TextSource) -> Iterator[Stretch]:
             end_last_line = self.manner.ends_last_line or source is not self.sources[-1]
             stretches = source.running_text(documents=bool(self.scans[0].after), end_last_line=end_last_line)
@@ -141,16 +141,18 @@ class TextJob(Job):
         for group in grouped(stretches, lambda stretch: _size_of([stretch.block]), scanner.block_bytes):
             ends = [each.ends_documents and not each.is_open for each in group]
             block = TextBlock.joined([stretch.block for stretch in group])
-            yield _Texts([block], np.repeat(ends, [len(each.block) for each in group]))
+            yield Unscanned([block], np.repeat(ends, [len(each.block) for each in group]))
 
-    def _records(self, scanner: Scanner, tallies: list[list[int]]) -> Iterator[_Texts]:
-        def prepared(group: list[Columns]) -> _Texts:
+    def _records(self, scanner: Scanner, tallies: list[list[int]]) -> Iterator[Unscanned]:
+        def prepared(group: list[Columns]) -> Unscanned:
             sides = [TextBlock.joined(blocks) for blocks in zip(*group, strict=True)]
             keys = None if self.manner.is_target and len(sides) == 1 else keys_of_texts(sides[0])
             spaces = [np.flatnonzero(block.blank() & (block.sizes > 0)) for block in sides]
             emptied = (block.with_texts(each, [""] * len(each)) for block, each in zip(sides, spaces, strict=True))
             references = sides[-1] if self.manner.is_target else None
-            return _Texts(sides if self.keeps_spaces else list(emptied), None, keys, references, any(map(len, spaces)))
+            return Unscanned(
+                sides if self.keeps_spaces else list(emptied), None, keys, references, any(map(len, spaces))
+            )
 
         return map_ahead(prepared, grouped(self._columns(tallies), _size_of, scanner.block_bytes))
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from filelock import Timeout
 
@@ -25,6 +25,8 @@ _HASHED_HERE = 1 << 28
 
 
 class Job(ABC):
+    effort: ClassVar[int] = 1
+    """About how many times as long it takes over a byte as tokenizing plain text does."""
     sources: Sequence[Source]
 
     @abstractmethod
@@ -54,7 +56,7 @@ class Lent:
             writer.append("state.json", json.dumps(self.tokenizer.state_dict()).encode())
             return {"holds": "tokenizer", "sources": ["for the workers"]}
 
-        entry = self._cache.entry(["tokenizer", self.tokenizer.encoding_key], write)
+        entry = self._cache.entry(["tokenizer", self.tokenizer.encoding_key, self.tokenizer.chat], write)
         return _LentElsewhere, (entry.path("state.json"), self._cache)
 
 
@@ -110,7 +112,7 @@ def entries_of(jobs: Sequence[Job], cache: Cache, workers: Workers, label: str) 
     entries = [cache.find(job.key) for job in jobs]
     for wait in False, True:
         missing = [number for number, entry in enumerate(entries) if entry is None]
-        tasks = [Task(partial(_built, jobs[number], cache, wait=wait), jobs[number].size) for number in missing]
+        tasks = [Task(partial(_built, jobs[n], cache, wait=wait), jobs[n].size, jobs[n].effort) for n in missing]
         are_files = all(jobs[number].sources[0].is_on_disk for number in missing)
         for number, entry in (workers if are_files else workers.in_this_process).results(tasks, label):
             if entry and workers.executor and not cache.find(jobs[missing[number]].key):

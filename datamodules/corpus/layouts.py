@@ -1,9 +1,11 @@
-"""The three shapes of a corpus."""
+"""The shapes of a corpus."""
 
+from dataclasses import dataclass
 from typing import ClassVar
 
 from ..formats.aligned import SIDES
 from ..tokenizing.base import Tokenizer
+from ..tokenizing.chats.chatting import with_template
 from ..tokenizing.scanning import Frame
 
 
@@ -12,6 +14,7 @@ class Layout:
     has_records: ClassVar[bool] = True
     """Whether it holds records that each lie between BOS and EOS, rather than one long text."""
     sides: ClassVar[tuple[str, ...]] = ("text",)
+    has_chats: ClassVar[bool] = False
 
     @property
     def has_pairs(self) -> bool:
@@ -21,6 +24,10 @@ class Layout:
     def column_count(self) -> int:
         """How many the option `columns` names."""
         return len(self.sides)
+
+    def completed(self, tokenizer: Tokenizer) -> Tokenizer:
+        """With all that this layout keeps in a tokenizer."""
+        return tokenizer
 
     def frame(self, side: int, tokenizer: Tokenizer) -> Frame:
         """The special tokens around each record, or after each document of running text."""
@@ -37,6 +44,24 @@ class RunningText(Layout):
 
 class Records(Layout):
     name = "records"
+
+
+@dataclass(frozen=True)
+class Chats(Layout):
+    name = "chats"
+    has_chats = True
+    column_count = 2
+
+    template: str | None = None
+    """The text of one to use in place of the tokenizer's own."""
+    loss_on: str = "assistant"
+
+    def completed(self, tokenizer: Tokenizer) -> Tokenizer:
+        return with_template(tokenizer, self.template)
+
+    def frame(self, side: int, tokenizer: Tokenizer) -> Frame:
+        """The template writes every special token."""
+        return Frame()
 
 
 class Pairs(Layout):

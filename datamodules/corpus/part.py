@@ -1,7 +1,7 @@
 """What the rest of seqfeed knows of the data. No file format shows here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -53,6 +53,8 @@ class Prepared:
     """A 1 for each id that is scored as a target, if not all are."""
     moved_ids: int = 0
     """How many of training's ids stand after the held-out text in the sources, though before it here."""
+    left_out: dict[str, int] = field(default_factory=dict)
+    """What the sources have and no share does, by reason."""
 
     def tagged(self, tag: int) -> "Prepared":
         """With that token before the text of each source."""

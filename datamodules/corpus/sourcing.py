@@ -96,7 +96,7 @@ class Sourcing:
         sides = [given]
         if self.layout.has_pairs and type(given).__name__ != "DatasetDict" and isinstance(given, Mapping):
             sides = by_side(name, given, self.sides_of(name))
-        columns = len(self.sides_of(name)) // len(sides)
+        columns = 0 if self.layout.has_chats else len(self.sides_of(name)) // len(sides)
         listed = [sources_of(side, self.reading, self.cache, name, columns) for side in sides]
         if len(listed) == 2 and len(listed[0]) == len(listed[1]):
             listed[1] = [

@@ -15,6 +15,7 @@ from ..tokenizing.options import Choice, Tokenizing
 from .building import Preparation
 from .division import SHARES, Split
 from .exported_member import ExportedMember
+from .layouts import Layout
 from .members import Member
 from .membership import Sets
 from .naming import UNNAMED
@@ -52,6 +53,10 @@ class Splits:
     @cached_property
     def members(self) -> list[Member]:
         return list(dict.fromkeys(member for named in self.sets.values() for member in named.values()))
+
+    @property
+    def layout(self) -> Layout:
+        return self.members[0].sourcing.layout
 
     def has(self, split: str) -> bool:
         return bool(self.sets.get(split))
@@ -93,7 +98,10 @@ class Splits:
         if self._tokenizers is None:
             padding = [name for name in self.special_tokens if name == "pad"]
             self._tokenizers = self._with_tags(
-                [each.with_special_tokens(*padding) if len(each) else each for each in self._encoding()]
+                [
+                    each.with_special_tokens(*padding) if len(each) else each
+                    for each in map(self.layout.completed, self._encoding())
+                ]
             )
         return self._tokenizers
 
@@ -120,6 +128,9 @@ class Splits:
                 f"This checkpoint has another vocabulary than this data: it {difference}. Pass the same data and "
                 "tokenizer options; or, to use its weights on other data, pass the checkpoint as `vocab`."
             )
+        own = self._chosen()[0]
+        if isinstance(own, Tokenizer) and own.chat and not saved[0].chat:
+            saved = [saved[0].with_chat(own.chat)]
         self.adopted, self._may_grow = list(map(self._completed, saved)), False
         self._forget()
 

@@ -23,6 +23,9 @@ class ArrowTable(Table):
             yield from [plain] if plain else self.columns_of(_rows(table, chosen), count, first)
             first += len(table)
 
+    def objects(self) -> Iterator[tuple[int, Any]]:
+        return enumerate((_without_nulls(row) for table in self.arrow_tables() for row in table.to_pylist()), 1)
+
     def first_record(self) -> dict[str, Any]:
         table = next(filter(len, self.arrow_tables()), None)
         return {} if table is None else dict(table.slice(0, 1).flatten().to_pylist()[0])
@@ -80,6 +83,13 @@ def plain_columns(columns: list[Any]) -> Columns | None:
             return None
         blocks.append(block)
     return blocks
+
+
+def _without_nulls(value: Any) -> Any:
+    """Arrow gives each object of a column the fields of all the others."""
+    if isinstance(value, dict):
+        return {name: _without_nulls(each) for name, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _rows(table: Any, chosen: list[int]) -> Iterator[Sequence[Any]]:

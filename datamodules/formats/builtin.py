@@ -48,6 +48,13 @@ def _made_up_pairs(_: Cache) -> dict[str, Texts]:
     }
 
 
+def _made_up_chats(_: Cache) -> list[dict[str, str]]:
+    """The times tables, asked in a few ways."""
+    ways = ("What is {} times {}?", "Multiply {} by {}.", "How much is {} x {}?")
+    sums = [(way, a, b) for way in ways for a in range(2, 13) for b in range(2, 13)]
+    return [{"prompt": way.format(a, b), "completion": f"{a} times {b} is {a * b}."} for way, a, b in sums]
+
+
 def stored_as_hdf5(pairs: list[list[list[int]]], vocab_sizes: Sequence[int], rows: int) -> bytes:
     """Pairs of 0-based ids with their BOS and EOS, as seq2seq-attn's preprocessor would store them."""
     import h5py
@@ -94,5 +101,6 @@ CORPORA: dict[str, dict[str, Callable[[Cache], Any]]] = {
     "python-docs": {"train": _python_docs},
     "python-code": {"train": _python_code},
     "made-up-pairs": {"train": _made_up_pairs},
+    "made-up-chats": {"train": _made_up_chats},
     "made-up-hdf5": {"train": _made_up_hdf5, "vocab": _made_up_dictionaries},
 }

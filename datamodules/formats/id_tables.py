@@ -111,13 +111,16 @@ class IdTable(IdSource):
 
 
 def as_id_tables(sources: list[Source], count: int) -> list[Source]:
-    """The same sources as ids, if the `count` columns that are wanted of the first hold lists of whole numbers."""
+    """The same sources as ids, if the `count` columns that are wanted of the first hold lists of whole numbers.
+
+    A `count` of 0 asks for chats, which are ids only under the usual names.
+    """
     if not isinstance(first := sources[0], Table) or not (record := first.first_record()):
         return sources
     names = list(record)
     if not first.reading.columns and _USUAL in record and set(names) <= _BESIDE_THE_USUAL:
-        columns = tuple(name for name in (_USUAL, _LABELS)[:count] if name in record)
-    elif any(map(_is_ids, record.values())):
+        columns = tuple(name for name in (_USUAL, _LABELS)[: count or 1] if name in record)
+    elif count and any(map(_is_ids, record.values())):
         columns = tuple(names[column] for column in first.choose(count, names, len(names)))
     else:
         return sources

@@ -48,6 +48,9 @@ class JsonLinesFile(File, Table):
             else:
                 yield from self._lists_in(self._records_in(lines), names)
 
+    def objects(self) -> Iterator[tuple[int, Any]]:
+        return chain.from_iterable(map(self._values_in, self._lines())) if self._is_lines() else iter(JsonValues(self))
+
     def first_record(self) -> dict[str, Any]:
         """The first that isn't empty. It has the columns to choose from."""
         whole = self.whole
@@ -80,8 +83,11 @@ class JsonLinesFile(File, Table):
             first += line_count(data)
 
     def _records_in(self, lines: Lines) -> Records:
+        return self._records(self._values_in(lines))
+
+    def _values_in(self, lines: Lines) -> Iterator[tuple[int, Any]]:
         numbered = enumerate(map(bytes.decode, BytesIO(lines[1])), lines[0])
-        return self._records((number, self._parsed(number, line)) for number, line in numbered if line.strip())
+        return ((number, self._parsed(number, line)) for number, line in numbered if line.strip())
 
     def _parsed(self, number: int, line: str) -> Any:
         try:

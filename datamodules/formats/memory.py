@@ -64,6 +64,21 @@ class Rows(InMemory, Table):
             yield [row[column] for column in chosen]
 
 
+class Objects(InMemory, Table):
+    """Dictionaries, or lists of them."""
+
+    def objects(self) -> Iterator[tuple[int, Any]]:
+        return enumerate(self.data, 1)
+
+    def rows(self, count: int) -> Iterator[list[Any]]:
+        names = list(self.data[0]) if isinstance(self.data[0], dict) else []
+        chosen = [names[column] for column in self.choose(count, names, len(names))]
+        for number, row in enumerate(self.data):
+            if not (isinstance(row, dict) and row.keys() >= set(chosen)):
+                raise DataError(f"Item {number:,} of {self.name} lacks the keys {chosen} of the first. Mend it.")
+            yield [row[name] for name in chosen]
+
+
 class Dataset(InMemory, ArrowTable):
     @staticmethod
     def content(data: Any) -> Iterator[bytes]:
@@ -137,6 +152,8 @@ def _format_of(data: Any) -> type[InMemory]:
         return Strings
     if isinstance(data[0], list | tuple) and data[0] and isinstance(data[0][0], str):
         return Rows
+    if isinstance(data[0][0] if isinstance(data[0], list) and data[0] else data[0], dict):
+        return Objects
     return Arrays
 
 

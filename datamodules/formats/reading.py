@@ -34,7 +34,9 @@ class Reading:
         column, columns = given.pop("column"), given["columns"]
         given["columns"] = (column,) if column is not None else tuple(columns or ())
         if columns is not None and (column is not None or len(given["columns"]) != column_count):
-            raise DataError(f"`columns` is {columns!r}. Give two columns for pairs, or one as `column`, but not both.")
+            raise DataError(
+                f"`columns` is {columns!r}. Give two columns for pairs or chats, or one as `column`, but not both."
+            )
         given |= {name: unescaped(given[name]) for name in ("newline", "delimiter")}
         given["dtype"] = integer_type(given["dtype"])
         return cls(**given)

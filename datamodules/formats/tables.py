@@ -29,6 +29,10 @@ class Table(TextSource):
         """For a format whose cells may be lists of ids."""
         return {}
 
+    def objects(self) -> Iterator[tuple[int, Any]] | None:
+        """Each record with its line or row, as JSON would hold it. None for a format whose cells are only text."""
+        return None
+
     def lists(self, names: list[str]) -> Iterator[tuple[int, list[Any]]]:
         """Blocks of such columns, as Arrow arrays, each with the number of its first row."""
         raise NotImplementedError

@@ -162,9 +162,9 @@ class PackedRowPlan(PackedPlan):
 
     has_independent_steps = True
 
-    def __init__(self, pieces: Pieces, seq_len: int, batching: Batching) -> None:
+    def __init__(self, pieces: Pieces, seq_len: int, batching: Batching, *, tightly: bool = False) -> None:
         pieces = pieces.cut_to(seq_len)
-        super().__init__(pieces, filled_rows(pieces.sizes, seq_len), 0, seq_len, batching)
+        super().__init__(pieces, filled_rows(pieces.sizes, seq_len, tightly=tightly), 0, seq_len, batching)
         self.steps = batching.steps_for(len(self._loads), self.rows)
         self.spare_rows = max(self.steps * self.rows - len(self._loads), 0)
 

@@ -11,6 +11,14 @@ import torch
 from torch import Tensor
 
 from ..basics.arrays import Array
+from .transformers_models import (
+    WeightedLabels,
+    abilities_of,
+    causal_arguments,
+    check_loss_of,
+    check_the_next_model,
+    stop_waiting,
+)
 
 UNSCORED = -100
 
@@ -115,6 +123,48 @@ class LMBatch(Batch):
         steps = torch.arange(self.reset.shape[1], device=self.reset.device)
         return steps - (steps * self.reset).cummax(1).values
 
+    @property
+    def cu_seqlens(self) -> Tensor:
+        """For variable-length attention: where each sequence of the flattened batch begins, then its size. int32."""
+        starts = self.host._sequence_starts()
+        return torch.cat([starts, torch.tensor([self.reset.numel()])]).to(self.reset.device, torch.int32)
+
+    @property
+    def max_seqlen(self) -> int:
+        """The longest of those sequences. A row's padding counts as the end of its last one."""
+        return int(self.host.cu_seqlens.diff().max())
+
+    def unpacked(self) -> "LMBatch":
+        """The same targets, with a row for each sequence that has any."""
+        host, device = self.host, self.reset.device
+        starts, scored = host._sequence_starts(), host.mask.flatten().nonzero()[:, 0]
+        ends = starts.scatter_reduce(0, torch.bucketize(scored, starts, right=True) - 1, scored + 1, "amax")
+        kept = ends > starts if len(scored) else starts == 0
+        starts, ends = starts[kept, None], ends[kept, None]
+        places = starts + torch.arange(max(int((ends - starts).max()), 1))
+        is_padding, places = (places >= ends).to(device), places.minimum(ends - 1).clamp(min=0).to(device)
+        targets = self.targets.flatten()[places].masked_fill(is_padding, UNSCORED)
+        reset = (torch.arange(places.shape[1], device=device) == 0).expand_as(places)
+        return LMBatch(self.inputs.flatten()[places], targets, reset, self.total_targets, weight=self.weight)
+
+    def for_transformers(self, model: Any = None) -> dict[str, Any]:
+        """Arguments for a causal LM: `model(**batch.for_transformers()).loss` is the batch's part of the exact mean.
+
+        A model that can't keep packed records apart is refused when it is called. Given here, it gets them unpacked.
+        """
+        batch, is_packed = self, bool(self.host.reset[:, 1:].any())
+        if model is None:
+            check_the_next_model(is_packed=is_packed)
+        else:
+            stop_waiting()
+            check_loss_of(model)
+            if is_packed and not abilities_of(model).keeps_records_apart:
+                batch, is_packed = self.unpacked(), False
+        return causal_arguments(batch.inputs, batch.targets, self.weight, self.position_ids if is_packed else None)
+
+    def _sequence_starts(self) -> Tensor:
+        return (self.position_ids.flatten() == 0).nonzero()[:, 0]
+
     def one_hot(self, vocab_size: int, dtype: torch.dtype = torch.float32) -> Tensor:
         """The inputs as `[B, T, vocab_size]`, made on their device."""
         rows = torch.zeros(*self.inputs.shape, vocab_size, dtype=dtype, device=self.inputs.device)
@@ -164,6 +214,14 @@ class PairBatch(Batch):
     def source_mask(self) -> Tensor:
         """`[B, S]`, false at padding."""
         return torch.arange(self.source.shape[1], device=self.source.device) < self.source_lengths[:, None]
+
+    def for_transformers(self, model: Any = None) -> dict[str, Any]:
+        """Arguments for T5, BART and their like: the loss that they give is the batch's part of the exact mean."""
+        arguments: dict[str, Any] = {"input_ids": self.source, "attention_mask": self.source_mask.long()}
+        if self.targets.shape[1]:
+            arguments |= {"decoder_input_ids": self.target_inputs, "use_cache": False}
+            arguments["labels"] = WeightedLabels.of(self.targets, self.weight)
+        return arguments
 
     def per_step(self) -> PerStep:
         """The source and the positions are views, so call `contiguous` before writing to them."""

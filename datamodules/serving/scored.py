@@ -61,9 +61,11 @@ class _ScoredServer(Server):
 
     def batches(self, epoch: int, first: int, placement: Placement) -> Iterator[LMBatch]:
         own = (server.batches(epoch, first, placement) for server in (self._ids, self._marks))
-        for batch, marks, total in zip(*own, self.plan.totals(epoch, first), strict=True):
-            batch.targets.masked_fill_(unscored := marks.targets != 1, UNSCORED)
+        totals = self.plan.totals(epoch, first) if placement.devices > 1 else None
+        for batch, marks in zip(*own, strict=True):
+            unscored = marks.targets.numpy() != 1
+            np.putmask(batch.targets.numpy(), unscored, UNSCORED)
             if batch.index is not None:
-                batch.index.masked_fill_(unscored, -1)
-            batch.total_targets = total
+                np.putmask(batch.index.numpy(), unscored, -1)
+            batch.total_targets = next(totals) if totals else unscored.size - int(np.count_nonzero(unscored))
             yield batch

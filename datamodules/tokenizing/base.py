@@ -43,6 +43,8 @@ class Tokenizer(ABC):
     lowercase: bool = False
     fitted_with: dict[str, Any] = field(default_factory=dict)
     """`min_count` and `max_vocab`, where they are known."""
+    chat: dict[str, Any] | None = None
+    """The fields of its `ChatTemplate`, if it is used for chats."""
 
     @property
     def pad_id(self) -> int | None:
@@ -59,6 +61,11 @@ class Tokenizer(ABC):
     @property
     def eos_id(self) -> int | None:
         return self.special_ids.get("eos")
+
+    @property
+    def special_token_spellings(self) -> dict[str, str]:
+        """By their names in transformers, such as `eos_token`."""
+        return {f"{name}_token": self.spell(token) for name, token in self.special_ids.items() if name in SPELLINGS}
 
     @property
     def tag_ids(self) -> dict[str, int]:
@@ -180,6 +187,12 @@ class Tokenizer(ABC):
             tokenizer = replace(tokenizer, special_ids=tokenizer.special_ids | {_TAG + tag: ids[tag]})
         return tokenizer
 
+    def with_chat(self, chat: dict[str, Any]) -> Self:
+        """It keeps all that it has worked out, as none of that depends on a template."""
+        tokenizer = replace(self, chat=chat)
+        vars(tokenizer).update(vars(self) | {"chat": chat})
+        return tokenizer
+
     def with_spellings(self, spellings: Mapping[str, str]) -> Self:
         """This tokenizer with those of its tokens as the special ones."""
         ids = {spelling: token for token, spelling in enumerate(self.spellings())}
@@ -187,7 +200,11 @@ class Tokenizer(ABC):
             raise DataError(
                 f"`special_tokens` names {strange[0]!r}, which is no token of the tokenizer. Check its spelling."
             )
-        return replace(self, special_ids=self.special_ids | {name: ids[each] for name, each in spellings.items()})
+        special_ids = self.special_ids | {name: ids[each] for name, each in spellings.items()}
+        named = {f"{name}_token": each for name, each in spellings.items()}
+        return replace(
+            self, special_ids=special_ids, chat=self.chat and self.chat | {"tokens": self.chat["tokens"] | named}
+        )
 
     def with_special_tokens_as_text(self) -> Self:
         return self
@@ -213,7 +230,7 @@ class Tokenizer(ABC):
         return self.spellings()
 
     def _encoding_state(self) -> dict[str, Any]:
-        return self.state_dict() | {"fitted_with": None}
+        return self.state_dict() | {"fitted_with": None, "chat": None}
 
     @abstractmethod
     def _decode(self, ids: list[int]) -> str: ...

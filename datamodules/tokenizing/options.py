@@ -14,6 +14,7 @@ from ..formats.aligned import SIDES, by_side
 from ..formats.reading import Reading
 from ..formats.registry import Location
 from .base import SPELLINGS, Tokenizer
+from .chats.chatting import with_own_template
 from .fitting import FITTINGS, Fitting
 from .stored import opened_tokenizers
 
@@ -36,6 +37,8 @@ class Tokenizing:
     lowercase: bool
     normalize: bool | str | None
     shared_vocab: bool
+    finds_template: bool = False
+    """Whether a pretrained tokenizer's chat template, and the tokens that it may name, are looked for."""
 
     def __post_init__(self) -> None:
         check_count(min_count=self.min_count, max_vocab=self.max_vocab)
@@ -140,7 +143,10 @@ class Tokenizing:
         """A checkpoint for pairs has two tokenizers. The source side takes the first, and any other the last."""
 
         def opened(each: Any) -> list[Any]:
-            return [None] if each is None else opened_tokenizers(each, reading, cache)
+            if each is None:
+                return [None]
+            tokenizers = opened_tokenizers(each, reading, cache)
+            return [with_own_template(own, each) for own in tokenizers] if self.finds_template else tokenizers
 
         last = opened(given[-1])
         first = last if given[0] is given[-1] else opened(given[0])

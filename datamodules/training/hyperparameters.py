@@ -1,5 +1,6 @@
 """A DataModule's options as Lightning's hyperparameters."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ def loggable(options: dict[str, Any]) -> dict[str, Any]:
     """Plain values, without credentials, and without the options that hold data or objects."""
     values = {name: list(value) if isinstance(value, tuple) else value for name, value in options.items()}
     values |= {name: as_logged(options[name]) for name in _LOCATIONS}
+    values |= {name: os.fspath(value) for name, value in values.items() if isinstance(value, os.PathLike)}
     if not isinstance(options["dtype"], str):
         values["dtype"] = integer_type(options["dtype"])
     return {name: value for name, value in values.items() if value is not IN_MEMORY}

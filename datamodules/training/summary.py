@@ -37,6 +37,8 @@ def summarized(feed: Feed, splits: list[str]) -> "Summary":
         files |= {split: Files(read, passed_over)._asdict()} if read else {}
     sides = ("source_", "target_") if len(tokenizers) == 2 else ("",)
     summary |= {f"{side}vocab_size": each.vocab_size for side, each in zip(sides, tokenizers, strict=True)}
+    if feed.splits.layout.has_chats and (chat := tokenizers[0].chat):
+        summary["chat_template"] = chat["origin"]
     summary["files"] = files
     return summary
 
@@ -72,6 +74,7 @@ def _figures(corpora: list[Served]) -> dict[str, Any]:
     steps, left_out = sum(plan.steps for plan in plans), Counter[str]()
     for each in corpora:
         left_out += Counter(each.server.left_out() | {"files passed over": len(each.files.passed_over)})
+        left_out += Counter({} if each.part.share else each.part.prepared.left_out)
     sides: dict[str, float] = {}
     for prefix, side in zip(("source_", "target_"), counts, strict=True) if len(counts) == 2 else ():
         sides |= {f"{prefix}tokens": side.tokens, f"{prefix}unknown_rate": side.unknown / max(side.tokens, 1)}
@@ -102,6 +105,7 @@ class Summary(dict[str, Any]):
         for name, figures in splits.items():
             lines += _corpus_table(name, figures["corpora"]) if "corpora" in figures else []
         lines += [f"{name.replace('_', ' ')}: {size:,}" for name, size in self.items() if name.endswith("size")]
+        lines += [f"chat template: {self['chat_template']}"] if "chat_template" in self else []
         for name, files in self["files"].items():
             lines += [f"{what.replace('_', ' ')} for {name}: {_some(paths)}" for what, paths in files.items() if paths]
         lines += [

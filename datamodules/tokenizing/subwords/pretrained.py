@@ -1,6 +1,7 @@
 """Opens a pretrained tokenizer with its own special tokens. No code that comes with it is ever run."""
 
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,38 @@ def from_object(given: Any) -> Tokenizer:
     return tokenizer.with_special_tokens_as_text() if splits else tokenizer
 
 
+def own_chat_template(given: Any) -> tuple[dict[str, str], dict[str, str]]:
+    """The texts of the templates that come with a tokenizer, and the special tokens that its config names."""
+    if not isinstance(given, str | os.PathLike):
+        tokens = getattr(given, "special_tokens_map", {})
+        return _by_name(getattr(given, "chat_template", None)), {k: v for k, v in tokens.items() if type(v) is str}
+    path = Path(location := os.fspath(given)).expanduser()
+    if is_on_hub := location.startswith("hf:") and not location.startswith("hf://"):
+        files = _on_the_hub(location.removeprefix("hf:"))
+    else:
+        files = _in_folder(path.parent if path.name == "tokenizer.json" else path)
+    config = _tokenizer_config(files)
+    texts = _by_name(config.get("chat_template") or _read_config(files, "chat_template.json").get("chat_template"))
+    if is_on_hub and not texts:  # only the Hub can say that there is none
+        files = _on_the_hub(location.removeprefix("hf:"), must_be_sure=True)
+    try:
+        if default := files("chat_template.jinja"):
+            paths = {"default": default, "tool_use": files("additional_chat_templates/tool_use.jinja")}
+            texts = {name: each.read_text(encoding="utf-8") for name, each in paths.items() if each}
+    except OSError as error:
+        raise DataError(
+            f"The chat template of {location} can't be fetched. Connect to the Hub, or pass one as `template`."
+        ) from error
+    return texts, _spellings_in(config)
+
+
+def _by_name(templates: Any) -> dict[str, str]:
+    if isinstance(templates, list):
+        templates = {each["name"]: each["template"] for each in templates}
+    named = templates if isinstance(templates, dict) else {"default": templates}
+    return {name: named[name] for name in ("default", "tool_use") if named.get("default") and name in named}
+
+
 def _from_files(location: str, files: Files, name: str) -> Tokenizer:
     """Its tokenizer.json if it has one, as transformers may build another pipeline than that file's."""
     import tokenizers
@@ -100,7 +133,7 @@ def _already_fetched(repository: str) -> Files:
     return find
 
 
-def _on_the_hub(repository: str) -> Files:
+def _on_the_hub(repository: str, *, must_be_sure: bool = False) -> Files:
     """The Hub is asked only about what its cache lacks, so a later run needs no network."""
     cached = _already_fetched(repository)
     # A mirror's cache may not note that a file doesn't exist. This one is fetched along with the config, if at all.
@@ -115,7 +148,7 @@ def _on_the_hub(repository: str) -> Files:
             return Path(hf_hub_download(repository, name))
         except errors.LocalEntryNotFoundError as error:
             status = getattr(getattr(error.__cause__, "response", None), "status_code", None)  # a mirror's answer
-            if status != 404 and not (cached("tokenizer_config.json") or cached("config.json")):
+            if status != 404 and (must_be_sure or not (cached("tokenizer_config.json") or cached("config.json"))):
                 raise  # the Hub wasn't reached, and the spellings alone can mislead
         except errors.EntryNotFoundError:
             pass
@@ -133,12 +166,20 @@ def _read_config(files: Files, name: str) -> dict[str, Any]:
         raise DataError(f"{path} can't be read as a tokenizer's config: {error}. Get a whole copy.") from error
 
 
-def _configured_spellings(files: Files) -> dict[str, Any]:
+def _tokenizer_config(files: Files) -> dict[str, Any]:
     config = _read_config(files, "tokenizer_config.json")
     if "added_tokens_decoder" not in config:  # transformers reads the older file only then
         config |= _read_config(files, "special_tokens_map.json")
-    named = {key: config.get(f"{key}_token") for keys in _CONFIG_KEYS.values() for key in keys}
-    return {key: token.get("content") if isinstance(token, dict) else token for key, token in named.items()}
+    return config
+
+
+def _spellings_in(config: dict[str, Any]) -> dict[str, str]:
+    tokens = {name: each.get("content") if isinstance(each, dict) else each for name, each in config.items()}
+    return {name: each for name, each in tokens.items() if name.endswith("_token") and isinstance(each, str)}
+
+
+def _configured_spellings(files: Files) -> dict[str, Any]:
+    return {name.removesuffix("_token"): each for name, each in _spellings_in(_tokenizer_config(files)).items()}
 
 
 def _described(backend: Any, spellings: dict[str, Any], files: Files) -> SubwordTokenizer:
