@@ -61,17 +61,19 @@ def tuning(folder: Path) -> None:
     scored = sum(batch.total_targets for batch in data.preview("train"))
     trainer.limit_val_batches = 0
     trainer.fit(model, data)
-    print(
-        f"\nFine-tuning\n  seqfeed {scored / clock.seconds:8.1f} scored tokens/s, of {scored:,}; loss {before['val_loss']:.4f}"
-    )
+    print("\nFine-tuning")
+    _report("seqfeed", scored, clock.seconds, before["val_loss"])
     for packing in True, False:
         rows = 2 if packing else 8
         theirs = _trl(_opened(), path, folder, per_device_train_batch_size=rows, packing=packing, bf16=in_bfloat16)
         loss, count = _loss_before_training(_opened(), theirs.get_train_dataloader())
         seconds = theirs.train().metrics["train_runtime"]
-        print(
-            f"  TRL, {'packed' if packing else 'padded'} {count / seconds:8.1f} scored tokens/s, of {count:,}; loss {loss:.4f}"
-        )
+        _report("TRL, packed" if packing else "TRL, padded", count, seconds, loss)
+    # TRL's edited template also scores the line end after each answer.
+    tokenizer = theirs.processing_class
+    alike = ChatDataModule(val=path, tokenizer=tokenizer, template=theirs.chat_template, eval_batch_size=2)
+    (same,) = Trainer(**_QUIET).validate(PretrainedLM(_MODEL), alike, verbose=False)
+    print(f"  seqfeed with TRL's template and tokenizer: loss before {same['val_loss']:.4f}")
 
 
 def learning(folder: Path) -> None:
@@ -90,6 +92,10 @@ def learning(folder: Path) -> None:
     ended = sum(bool(re.search(r"\n#### [\d,.-]+$", answer)) for answer in answers)
     print(f"\nHeld-out loss {before['val_loss']:.3f}, then {trainer.callback_metrics['val_loss']:.3f}")
     print(f"  {ended} of {len(answers)} greedy answers stop by themselves, after their result")
+
+
+def _report(name: str, scored: int, seconds: float, loss: float) -> None:
+    print(f"  {name:14}{scored / seconds:8.1f} scored tokens/s, of {scored:,}; loss before {loss:.4f}", flush=True)
 
 
 class _Clock(Callback):

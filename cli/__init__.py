@@ -18,6 +18,8 @@ COMMANDS = {
     "predict": ("training", "Write translations or log-probabilities for --data.predict, in file order."),
     "generate": ("writing", "Continue a prompt with a language model's checkpoint."),
     "translate": ("writing", "Translate lines with a translator's checkpoint."),
+    "score": ("writing", "Write each line's log-probability, tokens and perplexity under a checkpoint."),
+    "average": ("exporting", "Average the kept checkpoints of a run."),
     "export": ("exporting", "Save a fine-tuned PretrainedLM as a folder that transformers opens."),
     "prepare": ("examining", "Build the cache ahead of a job, and print the summary."),
     "inspect": ("examining", "Show the first batches as text, and draw their layout."),

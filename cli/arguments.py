@@ -17,9 +17,11 @@ from seqfeed.datamodules.toolkit import printable, redact
 
 from . import COMMANDS
 from .configs import located, shipped
+from .misspelling import with_nearest_name
 from .nesting import apart_from_nested, merged
 
 CONFIG_KEY = "seqfeed_config"
+SELECTING = ("best", "patience", "keep")
 CONFIG_FLAGS = ("--config", "-c")
 _ABOUT_THE_PARSER = re.compile(
     r"Does not validate against.*|Subtypes:.*|Errors:|- Expected a <class 'NoneType'>|Given value.*"
@@ -40,6 +42,7 @@ class Parser(LightningArgumentParser):
         if not self.exit_on_error:
             super().error(message, ex)
         message = " ".join(_ABOUT_THE_PARSER.sub("", message).split())
+        message = with_nearest_name(message, self)
         print(f"error: {printable(redact(message))}\nSee --help for the options.", file=sys.stderr)
         sys.exit(2)
 
@@ -59,7 +62,7 @@ def spelled_out(arguments: list[str]) -> list[str]:
 
 
 def _is_ours(argument: str) -> bool:
-    return argument.partition("=")[0] in ("--config", "--ckpt_path")
+    return argument.partition("=")[0] in ("--config", "--ckpt_path", "--init_from")
 
 
 def value_places(arguments: list[str], *flags: str) -> list[int]:

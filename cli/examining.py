@@ -10,10 +10,13 @@ from seqfeed.datamodules import LMBatch, PairBatch, TextDataModule, Tokenizer
 from seqfeed.datamodules.toolkit import printable, redact
 from seqfeed.models.pretrained_lm import tokenizer_of
 
-from .arguments import parser_for, spelled_out
+from .arguments import SELECTING, parser_for, spelled_out
 from .picture import draw
 
-_TRAINING_SECTIONS = ("model", "trainer", "seed_everything", "optimizer", "lr_scheduler", "ckpt_path", "weights_only")
+_TRAINING_SECTIONS = (
+    "model", "trainer", "seed_everything", "optimizer", "lr_scheduler", "ckpt_path", "weights_only", "init_from",
+    *SELECTING,
+)  # fmt: skip
 _RESET, _PADDING = "‖", "·"
 _STEPS_DRAWN = 6
 _MODEL_NAME = re.compile(r"^--model\.(init_args\.)?name\b")  # a pretrained model brings its tokenizer

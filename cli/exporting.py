@@ -1,16 +1,27 @@
-"""`export`: a fine-tuned model as a folder that transformers opens."""
+"""`average` and `export`: a new model from a run's checkpoints."""
 
 from pathlib import Path
 
 from seqfeed.datamodules import DataError
 from seqfeed.datamodules.toolkit import printable
-from seqfeed.models import PretrainedLM, load_model
+from seqfeed.models import PretrainedLM, average_checkpoints, load_model
 
-from .arguments import parser_for
+from .arguments import Parser, parser_for
 
 
 def run(command: str, arguments: list[str]) -> None:
-    parser = parser_for(command)
+    (_average if command == "average" else _export)(parser_for(command), arguments)
+
+
+def _average(parser: Parser, arguments: list[str]) -> None:
+    parser.add_argument("checkpoints", nargs="+", metavar="RUN", help="The folder of a run, or several checkpoints.")
+    parser.add_argument("--output", required=True, help="The checkpoint to write.")
+    options = parser.parse_args(arguments)
+    paths = average_checkpoints(options.checkpoints, options.output)
+    print(printable("\n".join([f"{options.output} is the average of", *(f"  {path}" for path in paths)])))
+
+
+def _export(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument("--ckpt_path", required=True, help="A checkpoint, or the folder of a run.")
     parser.add_argument("--output", required=True, help="A new or empty folder.")
     options = parser.parse_args(arguments)

@@ -4,6 +4,7 @@ from .basics.cache import Cache
 from .basics.errors import check_choice, check_count, printable, redact
 from .formats.checkpoint import read_checkpoint
 from .formats.inputs import read_lines, read_text
+from .formats.reading import READING_OPTIONS
 from .serving.transformers_models import abilities_of
 from .tokenizing.base import same_ids
 from .tokenizing.chats.chatting import chatting_with, with_own_template
@@ -16,6 +17,7 @@ from .training.schedules import updates_after_a_change
 from .training.state import stored
 
 __all__ = [
+    "READING_OPTIONS",
     "Cache",
     "CarriesState",
     "ExactResume",

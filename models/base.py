@@ -23,6 +23,7 @@ from seqfeed.datamodules.toolkit import (
 
 from .metrics import TokenScores
 from .output import OutputLayer
+from .pace import Pace
 from .schedule import RiseAndFall
 
 MODEL_KEY = "seqfeed_model"
@@ -34,6 +35,8 @@ class TextModel(LightningModule, ABC):
 
     size_options: ClassVar[tuple[str, ...]]
     """The options that hold the vocabulary sizes, which are also the DataModule's names for them."""
+    scores_logged: ClassVar[tuple[str, ...]] = ("loss", "perplexity", "bpc", "bpb")
+    """The first picks the best checkpoint, unless another is asked for."""
     output: OutputLayer
 
     def __init__(
@@ -93,14 +96,16 @@ class TextModel(LightningModule, ABC):
         self.log("train_loss", mean, prog_bar=mean.is_cpu)  # showing it would make every step wait for a GPU
         return loss * float(batch.weight)
 
-    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
+        """Gives each target's loss, or a translator's translations."""
         outcomes = self._outcomes(batch)
         for metrics in self._metrics, *self._metrics_by_loader[dataloader_idx : dataloader_idx + 1]:
             for metric, outcome in zip(metrics, outcomes, strict=True):
                 metric.update(outcome, batch)
+        return outcomes[-1]
 
-    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self.validation_step(batch, batch_idx, dataloader_idx)
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
+        return self.validation_step(batch, batch_idx, dataloader_idx)
 
     def on_validation_epoch_end(self) -> None:
         self._log_scores("val")
@@ -125,8 +130,8 @@ class TextModel(LightningModule, ABC):
         self._meet(self._data_of(self.trainer.predict_dataloaders))
 
     def configure_callbacks(self) -> list[Callback]:
-        present = any(isinstance(each, ExactResume) for each in self.trainer.callbacks)  # type: ignore[attr-defined]
-        return [] if present else [ExactResume()]
+        present = self.trainer.callbacks  # type: ignore[attr-defined]
+        return [kind() for kind in (ExactResume, Pace) if not any(isinstance(each, kind) for each in present)]
 
     def setup(self, stage: str) -> None:
         self._matrices = {id(each) for each in self.parameters() if each.ndim > 1}  # FSDP is about to flatten them

@@ -1,17 +1,23 @@
 """What the language models share: scoring text, and writing more of it."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from seqfeed.datamodules import DataError, LMBatch, Tokenizer
+from seqfeed.datamodules import UNSCORED, DataError, LMBatch, Tokenizer
 from seqfeed.datamodules.toolkit import chatting_with, check_count
 
 from .base import TextModel
+from .lines import LineError, LineScore, check_length, groups_of, padded
+from .sampling import Sampling
+
+MAX_LINE_TOKENS = 100_000
+_TOKENS_AT_ONCE = 4096
+
+Prompt = str | list[dict[str, Any]]
 
 
 class CausalModel(TextModel):
@@ -35,14 +41,15 @@ class CausalModel(TextModel):
 
     def generate(
         self,
-        prompt: str | list[dict[str, Any]] = "",
+        prompt: Prompt = "",
         max_tokens: int = 200,
         *,
         temperature: float = 1.0,
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
-    ) -> str:
+        num_samples: int | None = None,
+    ) -> Any:
         """The prompt and what follows it. A model trained on packed sequences stops at the end of one.
 
         A model trained on chats gives only its answer.
@@ -54,30 +61,78 @@ class CausalModel(TextModel):
             top_k: Draw from this many likeliest tokens only.
             top_p: Draw from the fewest likeliest tokens that hold this share of the probability.
             seed: Makes the draw repeatable.
+            num_samples: Give a list of this many texts.
         """
-        check_count(top_k=top_k)
         check_count(0, max_tokens=max_tokens)
-        if temperature < 0 or not (top_p is None or 0 < top_p <= 1):
-            raise DataError(f"`temperature` ({temperature}) can't be negative, and `top_p` ({top_p}) lies in (0, 1].")
-        generator = None if seed is None else torch.Generator().manual_seed(seed)
-        draw = partial(_draw, temperature=temperature, top_k=top_k, top_p=top_p, generator=generator)
+        check_count(num_samples=num_samples)
+        sampling = Sampling(temperature, top_k, top_p, seed)
+        samples = [self._sample(prompt, max_tokens, sampling) for _ in range(num_samples or 1)]
+        return samples if num_samples else samples[0]
+
+    def score(self, lines: Sequence[Any]) -> list[LineScore]:
+        """Each line from a fresh state, through its end. For chats, each is a conversation or a (prompt, answer)."""
+        encoded = list(self._encoded_chats(lines) if self.is_for_chats else map(self._encoded_line, lines))
+        rows = []
+        for number, (inputs, targets) in enumerate(encoded):
+            check_length(number, len(inputs), MAX_LINE_TOKENS)
+            rows += [(number, *window) for window in _windows(inputs, targets, self._window or len(inputs))]
+        sums = torch.zeros(len(lines), dtype=torch.float64)
+        with self._inferring():
+            for group in groups_of([len(inputs) for _, inputs, _ in rows], _TOKENS_AT_ONCE):
+                numbers, inputs, targets = zip(*(rows[row] for row in group), strict=True)
+                reset = (torch.arange((ids := padded(inputs, 0)).shape[1]) == 0).expand_as(ids)
+                losses = self.losses(LMBatch(ids, padded(targets, UNSCORED), reset, 0).to(self.device))
+                sums.index_add_(0, torch.tensor(numbers), -losses.cpu().double().sum(1))
+        counts = (len(targets) - targets.count(UNSCORED) for _, targets in encoded)
+        return list(map(LineScore, sums.tolist(), counts))
+
+    @property
+    def _window(self) -> int | None:
+        """How far back it has learnt to look, if not without end."""
+        window: int = self._data_format["window"]
+        return window
+
+    def _encoded_line(self, line: str) -> tuple[list[int], list[int]]:
+        """Its inputs and targets, as training would have had them."""
+        tokenizer = self.tokenizer
+        if self._data_format["framed"]:
+            ids = [tokenizer.special_ids["bos"], *tokenizer.encode(line), tokenizer.special_ids["eos"]]
+        elif (end := tokenizer.line_end_id) is None:
+            ids = tokenizer.encode(line)
+        else:
+            ids = (
+                [end, *tokenizer.encode(line + "\n")]
+                if tokenizer.has_documents
+                else [end, *tokenizer.encode(line), end]
+            )
+        return ids[:-1], ids[1:]
+
+    def _encoded_chats(self, chats: Sequence[Any]) -> Iterator[tuple[list[int], list[int]]]:
+        for number, chat in enumerate(chats):
+            try:
+                ids, scored = chatting_with(self.tokenizer).scored_ids(chat)
+            except DataError as error:
+                raise LineError(number, f"can't be scored. {error}") from None
+            yield ids[:-1], [token if is_scored else UNSCORED for token, is_scored in zip(ids, scored, strict=True)][1:]
+
+    def _sample(self, prompt: Prompt, max_tokens: int, sampling: Sampling) -> str:
         tokenizer, framed = self.tokenizer, self._data_format["framed"]
         if self.is_for_chats:
             chatting = chatting_with(tokenizer)
             return tokenizer.decode(
-                self._written(chatting.prompt_ids(prompt), max_tokens, chatting.end_ids, draw)
+                self._written(chatting.prompt_ids(prompt), max_tokens, chatting.end_ids, sampling)
             ).strip()
         if not isinstance(prompt, str):
             raise DataError("This model wasn't trained on chats. Give it text as its prompt.")
         given = tokenizer.encode(prompt)
         opening = tokenizer.vocab_size - 1 if tokenizer.line_end_id is None else tokenizer.line_end_id
         ids = [tokenizer.special_ids["bos"], *given] if framed else given or [opening]
-        written = self._written(ids, max_tokens, [tokenizer.eos_id] * framed, draw)
+        written = self._written(ids, max_tokens, [tokenizer.eos_id] * framed, sampling)
         # The prompt is returned as it was written, though its ids may have lost something.
         added = tokenizer.decode(given + written)[len(tokenizer.decode(given)) :]
         return prompt + (added.lstrip(" ") if tokenizer.token_separator and prompt[-1:].isspace() else added)
 
-    def _written(self, given: list[int], most: int, ends: list[Any], draw: Callable[[Tensor], int]) -> list[int]:
+    def _written(self, given: list[int], most: int, ends: list[Any], sampling: Sampling) -> list[int]:
         tokenizer, ids, memory = self.tokenizer, list(given), None
         unwritable = {tokenizer.pad_id, tokenizer.bos_id, tokenizer.unk_id if tokenizer.is_characters else None}
         banned = [token for token in unwritable - {tokenizer.eos_id, *ends} if token is not None]
@@ -86,7 +141,7 @@ class CausalModel(TextModel):
                 log_probs, memory = self._read_on(ids, memory)
                 log_probs = log_probs[: tokenizer.vocab_size].cpu()
                 log_probs[banned] = -torch.inf
-                if (token := draw(log_probs)) in ends:
+                if (token := int(sampling.draw(log_probs[None]))) in ends:
                     break
                 ids.append(token)
         return ids[len(given) :]
@@ -97,17 +152,11 @@ class CausalModel(TextModel):
         return {"framed": framed, "window": data.seq_len} | ({"chats": True} if is_for_chats else {})
 
 
-def _draw(
-    log_probs: Tensor, temperature: float, top_k: int | None, top_p: float | None, generator: torch.Generator | None
-) -> int:
-    if temperature == 0:
-        return int(log_probs.argmax())
-    tokens = None
-    if top_k or top_p:
-        log_probs, tokens = log_probs.topk(min(top_k or len(log_probs), len(log_probs)))
-    cumulative = ((log_probs.double() - log_probs.max()) / temperature).softmax(0).cumsum(0)
-    if top_p:
-        cumulative = cumulative[: int(torch.searchsorted(cumulative, top_p)) + 1]
-    point = torch.rand((), dtype=torch.float64, generator=generator) * cumulative[-1]
-    place = int(torch.searchsorted(cumulative, point, right=True))
-    return place if tokens is None else int(tokens[place])
+def _windows(inputs: list[int], targets: list[int], width: int) -> Iterator[tuple[list[int], list[int]]]:
+    """Each after the first scores only its later half, so that every target has some context."""
+    if inputs:
+        yield inputs[:width], targets[:width]
+    context = width // 2
+    for start in range(width, len(inputs), max(width - context, 1)):
+        stop = start + width - context
+        yield inputs[start - context : stop], [UNSCORED] * context + targets[start:stop]

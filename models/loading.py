@@ -39,19 +39,39 @@ def checkpoint_at(path: str | os.PathLike[str], *, latest: bool = False) -> str:
     raise DataError(f"There is no checkpoint in {path}. Pass a .ckpt file, or the folder of a run.")
 
 
-def load_model(path: str | os.PathLike[str]) -> Any:
-    """The model in a checkpoint or a run's folder, on the CPU and ready to generate or translate."""
+def load_model(path: str | os.PathLike[str], **options: Any) -> Any:
+    """The model in a checkpoint or a run's folder, on the CPU and ready to use. `options` replace its own."""
     if Path(path, "config.json").is_file():
         return PretrainedLM.from_folder(os.fspath(path)).eval()
     checkpoint = read_checkpoint(path := checkpoint_at(path))
     if not (described := described_model(checkpoint)):
         raise DataError(f"{path} holds none of seqfeed's own models. Open it with its class's `load_from_checkpoint`.")
+    model = described[0].described_by(checkpoint, described[1] | options)
+    load_weights(model, checkpoint, path)
+    return model.eval()
+
+
+def load_weights(model: TextModel, checkpoint: dict[str, Any], path: object) -> None:
+    """With the vocabulary that they belong to."""
+    check_shapes(model, weights := weights_in(checkpoint, path), path)
+    model.on_load_checkpoint(checkpoint)
+    model.load_state_dict(weights)
+
+
+def weights_in(checkpoint: dict[str, Any], path: object) -> dict[str, Any]:
     if "state_dict" not in checkpoint:
         raise DataError(
             f"{path} is sharded. Make one file of it with `python -m lightning.pytorch.utilities."
             "consolidate_checkpoint`, and pass that."
         )
-    model = described[0].described_by(checkpoint, described[1])
-    model.on_load_checkpoint(checkpoint)
-    model.load_state_dict(checkpoint["state_dict"])
-    return model.eval()
+    weights: dict[str, Any] = checkpoint["state_dict"]
+    return weights
+
+
+def check_shapes(model: TextModel, weights: dict[str, Any], path: object) -> None:
+    own, saved = ({name: tuple(each.shape) for name, each in state.items()} for state in (model.state_dict(), weights))
+    if unlike := [name for name in own | saved if own.get(name) != saved.get(name)]:
+        raise DataError(
+            f"The weights in {path} don't fit this model: {unlike[0]} is {saved.get(unlike[0], 'missing')} there, and "
+            f"{own.get(unlike[0], 'missing')} here. Leave out the options that change the model's shape."
+        )

@@ -1,19 +1,18 @@
 """Scores that are summed over batches and devices, and divided once."""
 
 import math
-from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric, MetricCollection
-from torchmetrics.text import SacreBLEUScore
+from torchmetrics import Metric
 
 from seqfeed.datamodules import LMBatch, PairBatch, Tokenizer
+from seqfeed.datamodules.toolkit import check_choice
 
 # Losses are added as integers, so their order can't matter and no device needs float64.
 _UNITS_PER_NAT = 1 << 24
-_CHRF_ORDERS, _CHRF_BETA = 6, 2
 
 
 class TokenScores(Metric):
@@ -50,42 +49,35 @@ class TokenScores(Metric):
         return scores
 
 
-class TranslationScores(MetricCollection):
-    """Corpus BLEU and chrF (`n_word_order=0`) from 0 to 100, as sacrebleu gives them."""
-
-    def __init__(self, bleu_tokenize: Any = "13a") -> None:
-        super().__init__({"bleu": SacreBLEUScore(tokenize=bleu_tokenize), "chrf": _ChrF()}, compute_groups=False)
-
-    def update(self, translations: list[str], batch: PairBatch) -> None:  # type: ignore[override]
-        """Add one translation for each row. Filler rows are passed over."""
-        rows = zip(translations, batch.references or (), batch.host.index.tolist(), strict=True)
-        real = [(translation, [reference]) for translation, reference, record in rows if record >= 0]
-        super().update([translation for translation, _ in real], [references for _, references in real])
-
-    def compute(self) -> dict[str, Tensor]:
-        return {name: 100 * score for name, score in super().compute().items()}
-
-
-class _ChrF(Metric):
-    """torchmetrics' own makes a tensor for every n-gram, which takes longer than translating."""
+class TranslationScores(Metric):
+    """Corpus BLEU and chrF from 0 to 100. They are sacreBLEU's own, from its counts summed over all sentences."""
 
     full_state_update = False
     counts: Tensor
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.add_state("counts", torch.zeros(_CHRF_ORDERS, 3, dtype=torch.int64), "sum")
+    def __init__(self, bleu_tokenize: str = "13a", *, lowercase: bool = False, **options: Any) -> None:
+        from sacrebleu import BLEU, CHRF
 
-    def update(self, translations: list[str], references: list[list[str]]) -> None:
-        counts = []
-        for translation, (reference,) in zip(translations, references, strict=True):
-            texts = "".join(translation.split()), "".join(reference.split())
-            for n in range(1, _CHRF_ORDERS + 1):
-                made, wanted = (Counter([text[at : at + n] for at in range(len(text) - n + 1)]) for text in texts)
-                counts.append([(made & wanted).total(), made.total() if wanted else 0, wanted.total()])
-        self.counts += torch.tensor(counts, dtype=torch.int64).view(-1, _CHRF_ORDERS, 3).sum(0).to(self.device)
+        check_choice("bleu_tokenize", bleu_tokenize, BLEU.TOKENIZERS)
+        super().__init__(**options)
+        self._measures = {"bleu": BLEU(lowercase, True, bleu_tokenize), "chrf": CHRF(lowercase=lowercase)}
+        self._sizes = [len(counts) for counts in self._counted(["a"], ["a"])]
+        self.add_state("counts", torch.zeros(sum(self._sizes), dtype=torch.int64), "sum")
 
-    def compute(self) -> Tensor:
-        matched, made, wanted = self.counts[(self.counts[:, 1:] > 0).all(1)].T
-        precision, recall = (matched / made).mean(), (matched / wanted).mean()
-        return torch.nan_to_num((1 + _CHRF_BETA**2) * precision * recall / (_CHRF_BETA**2 * precision + recall))
+    def update(self, translations: list[str], batch: PairBatch) -> None:
+        """Add one translation for each row. Filler rows are passed over."""
+        rows = zip(translations, batch.references or (), batch.host.index.tolist(), strict=True)
+        if real := [(translation, reference) for translation, reference, record in rows if record >= 0]:
+            self.counts += torch.cat(self._counted(*zip(*real, strict=True))).to(self.device)
+
+    def compute(self) -> dict[str, Tensor]:
+        counted = zip(self._measures.items(), self.counts.split(self._sizes), strict=True)
+        scores = {name: measure._compute_score_from_stats(counts.tolist()).score for (name, measure), counts in counted}
+        return {name: torch.tensor(score, dtype=torch.float32, device=self.device) for name, score in scores.items()}
+
+    def signatures(self) -> dict[str, str]:
+        return {name: str(measure.get_signature()) for name, measure in self._measures.items()}
+
+    def _counted(self, translations: Sequence[str], references: Sequence[str]) -> list[Tensor]:
+        each = (measure._extract_corpus_statistics(translations, [references]) for measure in self._measures.values())
+        return [torch.tensor(counts).sum(0) for counts in each]

@@ -55,5 +55,33 @@ class PredictionWriter(Callback):
                 Path(self.path).write_text(text, encoding="utf-8")
 
 
+class HypothesisWriter(PredictionWriter):
+    """The same for the translations that `validate` and `test` score. Named sets come one after another."""
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != "fit":
+            self.on_predict_start(trainer, pl_module)
+
+    def on_test_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if trainer.state.fn != "fit":
+            self.on_predict_batch_end(trainer, pl_module, outputs, batch)
+            numbers, _ = self._collected[-1]
+            numbers += dataloader_idx << 48
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != "fit":
+            self.on_predict_end(trainer, pl_module)
+
+    on_validation_start, on_validation_batch_end, on_validation_end = on_test_start, on_test_batch_end, on_test_end
+
+
 def one_line(text: str) -> str:
     return text.replace("\r", " ").replace("\n", " ")

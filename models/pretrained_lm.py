@@ -115,8 +115,12 @@ class PretrainedLM(CausalModel):
         logits: Tensor = self.model(input_ids=batch.inputs, use_cache=False, **positions).logits
         return logits
 
+    @property
+    def _window(self) -> int | None:
+        return getattr(self.model.config, "max_position_embeddings", None)
+
     def _read_on(self, ids: list[int], memory: dict[str, Any] | None) -> tuple[Tensor, dict[str, Any]]:
-        limit = getattr(self.model.config, "max_position_embeddings", None) or len(ids)
+        limit = self._window or len(ids)
         memory = memory if memory and len(ids) <= limit else {}
         unread = torch.tensor([ids[-1:] if memory else ids[-limit:]], device=self.device)
         output = self.model(input_ids=unread, use_cache=True, **memory)

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from seqfeed.datamodules import LMBatch
+from seqfeed.datamodules import DataError, LMBatch
 from seqfeed.datamodules.toolkit import check_choice, check_count
 
 from .language import CausalModel
 from .layers import Dropout, Embedding, LockedDropout
 from .output import OutputLayer
+from .pointer import History, Pointer
 from .resets import State, run_rnn
 from .state import StateCarrier
 
@@ -37,6 +38,9 @@ class LanguageModel(CausalModel):
         tie_weights: bool = True,
         softmax: str = "full",
         cutoffs: Sequence[int] = (2000, 8000, 20000, 100000),
+        cache_size: int = 0,
+        cache_share: float = 0.15,
+        cache_sharpness: float = 20.0,
         **options: Any,
     ) -> None:
         """A recurrent model for words or subwords.
@@ -54,13 +58,21 @@ class LanguageModel(CausalModel):
             tie_weights: Use the embedding as the output layer too.
             softmax: full, or adaptive, which is several times faster on a large vocabulary.
             cutoffs: Where the adaptive softmax's clusters begin. Those beyond the vocabulary are passed over.
+            cache_size: Outside training, favour tokens that followed like states within this many steps. 0 is off.
+            cache_share: That cache's share of the probability.
+            cache_sharpness: How much more it trusts a state that is more alike.
         """
         check_choice("cell", cell, _CELLS)
         check_choice("softmax", softmax, ("full", "adaptive"))
         check_count(
             vocab_size=vocab_size, embedding_size=embedding_size, hidden_size=hidden_size, num_layers=num_layers
         )
+        check_count(0, cache_size=cache_size)
+        if not 0 <= cache_share < 1:
+            raise DataError(f"`cache_share` must be at least 0 and below 1, but is {cache_share}.")
         super().__init__(**options)
+        self._pointer = Pointer(cache_size, cache_share, cache_sharpness)
+        self._history: History | None = None
         # Serving as the output layer makes the weights grow. Enlarged as well, they would saturate the gates.
         self.embedding = Embedding(vocab_size, embedding_size, scaled=not tie_weights, dropout=embedding_dropout)
         self.dropout = (LockedDropout if locked_dropout else Dropout)(dropout)
@@ -84,10 +96,36 @@ class LanguageModel(CausalModel):
         hidden: Tensor = self.projection(self.dropout(outputs))
         return hidden
 
-    def _read_on(self, ids: list[int], memory: State | None) -> tuple[Tensor, State]:
-        unread = torch.tensor([ids[-1:] if memory else ids], device=self.device)
-        outputs, memory = run_rnn(self.rnn, self.embedding(unread), memory)
-        return self.output(self.projection(outputs[0, -1])), memory
+    def forward(self, batch: LMBatch) -> Tensor:
+        return self._with_cache(self.output(hidden := self.hidden_states(batch)), hidden, batch)
+
+    def losses(self, batch: LMBatch) -> Tensor:
+        with torch.autocast(self.device.type, enabled=False):
+            losses = self.output.losses(hidden := self.hidden_states(batch), batch)
+            return -self._with_cache(-losses, hidden, batch, batch.targets) * batch.mask
+
+    @property
+    def _window(self) -> None:
+        return None
+
+    def _with_cache(self, log_probs: Tensor, hidden: Tensor, batch: LMBatch, targets: Tensor | None = None) -> Tensor:
+        if self.training or not self._pointer.size:
+            return log_probs
+        earlier = None if batch.host.reset[:, 0].all() else self._history
+        self._history = self._pointer.extended(earlier, hidden.detach(), batch.inputs, batch.reset)
+        return self._pointer.mixed(self._history, log_probs, targets)
+
+    def _read_on(self, ids: list[int], memory: tuple[State, History | None] | None) -> tuple[Tensor, Any]:
+        (state, history), unread = (
+            memory or (None, None),
+            torch.tensor([ids[-1:] if memory else ids], device=self.device),
+        )
+        outputs, state = run_rnn(self.rnn, self.embedding(unread), state)
+        log_probs = self.output((hidden := self.projection(outputs))[:, -1:])
+        if self._pointer.size:
+            history = self._pointer.extended(history, hidden, unread, torch.zeros_like(unread, dtype=torch.bool))
+            log_probs = self._pointer.mixed(history, log_probs)
+        return log_probs[0, 0], (state, history)
 
 
 class _Carried(nn.Module):

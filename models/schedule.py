@@ -13,6 +13,7 @@ class RiseAndFall(LambdaLR):
 
     def __init__(self, optimizer: Optimizer, total: float, warmup_steps: int, decay: float) -> None:
         self._shape = warmup_steps, decay
+        self._weight_decays = [group["weight_decay"] for group in optimizer.param_groups]
         super().__init__(optimizer, _factor(total, *self._shape))
 
     def end_at(self, total: float) -> None:
@@ -20,11 +21,13 @@ class RiseAndFall(LambdaLR):
         self._set_rates()
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in super().state_dict().items() if name != "_shape"}
+        return {name: value for name, value in super().state_dict().items() if name not in ("_shape", "_weight_decays")}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """A run that is resumed to go on for longer takes its rate from the longer schedule at once."""
-        super().load_state_dict(state_dict)
+        """Only the step is taken. A run that is resumed with other options, or for longer, follows those at once."""
+        super().load_state_dict(state_dict | {"base_lrs": self.base_lrs})
+        for group, weight_decay in zip(self.optimizer.param_groups, self._weight_decays, strict=True):
+            group["weight_decay"] = weight_decay
         self._set_rates()
 
     def _set_rates(self) -> None:

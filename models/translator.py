@@ -1,27 +1,37 @@
 """What the translators share: label smoothing, beam search, BLEU and chrF."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from seqfeed.datamodules import DataError, PairBatch, Tokenizer
+from seqfeed.datamodules import UNSCORED, DataError, PairBatch, Tokenizer
 from seqfeed.datamodules.toolkit import check_count
 
 from .attention import Memory
 from .base import TextModel
-from .beam import beam_search
+from .lines import LineScore, check_length, groups_of, padded
 from .metrics import TranslationScores
+from .sampling import Sampling
+from .search import Found, Search
 
+MAX_SENTENCE_TOKENS = 2048
 _SPARE_TOKENS = 10
-_SOURCE_TOKENS_AT_ONCE = 4096
+_TOKENS_AT_ONCE = 4096
+
+
+class Hypothesis(NamedTuple):
+    text: str
+    score: float
+    """Its log-probability / its length in tokens ** `length_penalty`."""
 
 
 class Translator(TextModel):
     size_options = ("source_vocab_size", "target_vocab_size")
+    scores_logged = ("bleu", "chrf", *TextModel.scores_logged)
 
     def __init__(
         self,
@@ -75,42 +85,99 @@ class Translator(TextModel):
     def search(self, source: Tensor, lengths: Tensor, beam_size: int | None = None) -> list[list[int]]:
         """The ids of each row's translation. An empty source has an empty one."""
         check_count(beam_size=beam_size)
+        tags = torch.tensor(list(self.source_tokenizer.tag_ids.values()), dtype=torch.int64, device=source.device)
+        before, after = self._source_frame()
+        empty = lengths <= len(before + after) + torch.isin(source[:, min(len(before), source.shape[1] - 1)], tags)
+        with self._inferring():
+            search = self._search_for(lengths)
+            search.limits.masked_fill_(empty, 1)
+            found = search.by_beam(_Decoding(self, source, lengths), beam_size or self.hparams["beam_size"])
+        return [[] if blank or not own else own[0].ids for own, blank in zip(found, empty.tolist(), strict=True)]
+
+    def translate(self, sentences: str | Sequence[str], beam_size: int | None = None, **options: Any) -> Any:
+        """The translation of one sentence, or a list in the order given. It takes the options of `hypotheses`."""
+        found = self.hypotheses([sentences] if isinstance(sentences, str) else sentences, 1, beam_size, **options)
+        return found[0][0].text if isinstance(sentences, str) else [best.text for (best,) in found]
+
+    def hypotheses(
+        self,
+        sentences: Sequence[str],
+        count: int,
+        beam_size: int | None = None,
+        *,
+        length_penalty: float | None = None,
+        sampling: Sampling | None = None,
+        tag: str | None = None,
+    ) -> list[list[Hypothesis]]:
+        """For each sentence `count` translations: the best of a beam in their order, or else so many samples.
+
+        `tag` is that of a training corpus. A blank sentence gets empty ones, as does any with too few.
+        """
+        check_count(nbest=count, beam_size=beam_size)
+        if beam_size and (sampling or beam_size < count):
+            cause = "sampling has no beam" if sampling else f"{count} translations need as many"
+            raise DataError(f"`beam_size` is {beam_size}, but {cause}. Leave it out.")
+        sources, width = self._sources(sentences, tag), beam_size or max(self.hparams["beam_size"], count)
+        numbers = [number for number, text in enumerate(sentences) if text.strip()] * (count if sampling else 1)
+        found: list[list[Found]] = [[] for _ in sentences]
+        with self._inferring():
+            for group in groups_of([len(sources[number]) for number in numbers], _TOKENS_AT_ONCE * 5 // max(width, 5)):
+                source, lengths = self._padded_sources([sources[numbers[row]] for row in group])
+                search, decoding = self._search_for(lengths, length_penalty), _Decoding(self, source, lengths)
+                results = search.by_sampling(decoding, sampling) if sampling else search.by_beam(decoding, width, count)
+                for row, own in zip(group, results, strict=True):
+                    found[numbers[row]] += own
+        decode, nothing = self.target_tokenizer.decode, [Hypothesis("", -math.inf)] * count
+        return [[Hypothesis(decode(ids), score) for ids, score in own] + nothing[len(own) :] for own in found]
+
+    def score(self, pairs: Sequence[tuple[str, str]], *, tag: str | None = None) -> list[LineScore]:
+        """How likely each target is after its source, through its EOS."""
+        sources, (before, after) = (
+            self._sources([source for source, _ in pairs], tag),
+            self.target_tokenizer.target_frame,
+        )
+        targets = [[*before, *self.target_tokenizer.encode(target), *after] for _, target in pairs]
+        for number, ids in enumerate(targets):
+            check_length(number, len(ids), MAX_SENTENCE_TOKENS)
+        scores = [LineScore(0.0, 0)] * len(pairs)
+        with self._inferring():
+            for group in groups_of(
+                [max(len(a), len(b)) for a, b in zip(sources, targets, strict=True)], _TOKENS_AT_ONCE
+            ):
+                inputs, wanted = (
+                    padded([targets[n][:-1] for n in group], 0),
+                    padded([targets[n][1:] for n in group], UNSCORED),
+                )
+                batch = PairBatch(
+                    *self._padded_sources([sources[n] for n in group]), inputs, wanted, torch.tensor(group), 0
+                )
+                for number, loss in zip(group, self.losses(batch.to(self.device)).sum(1).tolist(), strict=True):
+                    scores[number] = LineScore(-loss, len(targets[number]) - 1)
+        return scores
+
+    def signatures(self) -> dict[str, str]:
+        """sacreBLEU's, for the scores that it logs."""
+        return self._translation_scores().signatures()
+
+    def _sources(self, sentences: Sequence[str], tag: str | None) -> list[list[int]]:
+        before, after = self._source_frame()
+        before += self._ids_of_tag(tag)
+        sources = [before + self.source_tokenizer.encode(sentence) + after for sentence in sentences]
+        for number, ids in enumerate(sources):
+            check_length(number, len(ids), MAX_SENTENCE_TOKENS)
+        return sources
+
+    def _padded_sources(self, sources: list[list[int]]) -> tuple[Tensor, Tensor]:
+        return padded(sources, 0).to(self.device), torch.tensor(list(map(len, sources)), device=self.device)
+
+    def _search_for(self, lengths: Tensor, length_penalty: float | None = None) -> Search:
         tokenizer, options = self.target_tokenizer, self.hparams
         start, end = tokenizer.target_frame.before[0], tokenizer.special_ids["eos"]
         banned = [token for token in {tokenizer.pad_id, start} - {end} if token is not None]
-        tags = torch.tensor(list(self.source_tokenizer.tag_ids.values()), dtype=torch.int64, device=source.device)
-        (before, after), width = self._source_frame(), source.shape[1]
-        has_tag = torch.isin(source[:, min(len(before), width - 1)], tags)
-        empty = lengths <= len(before + after) + has_tag
-        limits = (lengths * options["max_length_ratio"] + _SPARE_TOKENS).long().masked_fill(empty, 1)
-        with self._inferring():
-            decoding = _Decoding(self, self.encode(source, lengths.clamp(min=1)))
-            width = beam_size or options["beam_size"]
-            found = beam_search(decoding, limits, start, end, banned, width, options["length_penalty"])
-        return [[] if blank else ids for ids, blank in zip(found, empty.tolist(), strict=True)]
-
-    def translate(self, sentences: str | Sequence[str], beam_size: int | None = None, *, tag: str | None = None) -> Any:
-        """The translation of one sentence, or a list in the order given. `tag` is that of a training corpus."""
-        if isinstance(sentences, str):
-            return self.translate([sentences], beam_size, tag=tag)[0]
-        tokenizer, (before, after) = self.source_tokenizer, self._source_frame()
-        before += self._ids_of_tag(tag)
-        sources = {
-            number: torch.tensor(before + tokenizer.encode(sentence) + after, dtype=torch.int64)
-            for number, sentence in enumerate(sentences)
-            if sentence.strip()
-        }
-        waiting = sorted(sources, key=lambda number: -len(sources[number]))
-        translations, done = [""] * len(sentences), 0
-        while done < len(waiting):
-            group = waiting[done : done + max(_SOURCE_TOKENS_AT_ONCE // max(len(sources[waiting[done]]), 1), 1)]
-            rows = [sources[number] for number in group]
-            lengths = torch.tensor(list(map(len, rows)), device=self.device)
-            found = self.search(pad_sequence(rows, batch_first=True).to(self.device), lengths, beam_size)
-            for number, ids in zip(group, found, strict=True):
-                translations[number] = self.target_tokenizer.decode(ids)
-            done += len(group)
-        return translations
+        limits = (lengths * options["max_length_ratio"] + _SPARE_TOKENS).long()
+        return Search(
+            limits, start, end, banned, options["length_penalty"] if length_penalty is None else length_penalty
+        )
 
     def _source_frame(self) -> tuple[list[int], list[int]]:
         """The special tokens that training had before and after each source."""
@@ -138,15 +205,18 @@ class Translator(TextModel):
             )
 
     def _new_metrics(self) -> list[Any]:
-        return [*super()._new_metrics(), TranslationScores(self.hparams["bleu_tokenize"])]
+        return [*super()._new_metrics(), self._translation_scores()]
+
+    def _translation_scores(self) -> TranslationScores:
+        return TranslationScores(self.hparams["bleu_tokenize"], lowercase=self.target_tokenizer.lowercase)
 
     def _outcomes(self, batch: PairBatch) -> list[Any]:
         return [*super()._outcomes(batch), self.predict_step(batch, 0)]
 
 
 class _Decoding:
-    def __init__(self, model: Translator, memory: Memory) -> None:
-        self._model, self._memory, self._past = model, memory, model._empty_past()
+    def __init__(self, model: Translator, source: Tensor, lengths: Tensor) -> None:
+        self._model, self._memory, self._past = model, model.encode(source, lengths.clamp(min=1)), model._empty_past()
 
     def step(self, tokens: Tensor) -> Tensor:
         log_probs: Tensor = self._model.output(self._model.decode(tokens[:, None], self._memory, self._past)[:, 0])

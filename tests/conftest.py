@@ -3,6 +3,9 @@ import os
 
 import pytest
 import torch
+from support import write_corpus
+
+from seqfeed.cli import main
 
 
 def pytest_addoption(parser):
@@ -30,3 +33,16 @@ def own_folder(tmp_path, monkeypatch):
     torch.manual_seed(0)
     yield
     os.environ.pop("PL_GLOBAL_SEED", None)  # `seed_everything` leaves it, and the order of the data follows it
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a command beside a small corpus, and gives what it printed."""
+    write_corpus()
+
+    def run(*arguments):
+        capsys.readouterr()
+        main(arguments)
+        return capsys.readouterr().out
+
+    return run

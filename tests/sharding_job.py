@@ -18,9 +18,8 @@ from support import Recorder, data_of, epoch_of, model_for, trainer_with
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from users_model import At, OnPurpose, UsersModel, fail, save
 
-from seqfeed.cli.saving import LastCheckpoint
 from seqfeed.datamodules.training.ranks import from_every_rank
-from seqfeed.models import PredictionWriter
+from seqfeed.models import LastCheckpoint, PredictionWriter
 
 RANK = int(os.environ.get("LOCAL_RANK", 0))
 

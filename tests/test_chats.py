@@ -388,17 +388,17 @@ def test_the_unedited_templates_of_trl():
             for each, own in zip(found, messages[1::2], strict=True)
         ]
         assert all(re.fullmatch(r"(\s*<[^<>]+>){0,2}", closing) for closing in closings), name
-        right += all(closings)
-    assert right > 0.9 * len(texts) > 50
+        right += bool(closings[0])  # some templates write nothing after the last answer
+    assert right == len(texts) > 50
 
 
 @needs_shared
 def test_real_chats_with_a_real_template():
     name, tokenizer = on_hub("smollm2"), PreTrainedTokenizerFast.from_pretrained(HUB["smollm2"])
     rows = list(map(json.loads, (CORPORA / "gsm8k/train.jsonl").read_text(encoding="utf-8").splitlines()[:1500]))
-    data = ChatDataModule(rows, columns=("question", "answer"), tokenizer=name, **WHOLE)
+    data = ChatDataModule(rows, columns=("question", "answer"), tokenizer=name, batch_size=1, **WHOLE)
     assert ids_of(data) == own_ids(tokenizer, [talk(row["question"], row["answer"]) for row in rows])
     assert answers(data) == [[row["answer"] + "<|im_end|>"] for row in rows]
-    assert data.summary()["train"]["padding"] < 0.015
+    assert data.summary()["train"]["padding"] < 0.01
     calls = ChatDataModule(CORPORA / "chat", tokenizer=name, template="plain", **WHOLE)
     assert len(found := answers(calls)) == 300 and found[0][1].startswith('{"name": "search_recipes"')

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import TRAIN_PY, lines, sentences, write, write_corpus
+from support import TRAIN_PY, lines, sentences, write
 
 from seqfeed.cli import COMMANDS, machine, main
 from seqfeed.cli.configs import shipped
@@ -26,18 +26,6 @@ PAIRS = [
     "--trainer.max_epochs=1",
     *SMALL,
 ]
-
-
-@pytest.fixture
-def run(capsys):
-    write_corpus()
-
-    def run(*arguments):
-        capsys.readouterr()
-        main(arguments)
-        return capsys.readouterr().out
-
-    return run
 
 
 def same_checkpoints(*paths):
@@ -230,4 +218,7 @@ def test_a_mistake_is_one_message(run, capsys, arguments, message):
 def test_help(command, capsys):
     with pytest.raises(SystemExit) as stop:
         main([command, "--help"])
-    assert stop.value.code == 0 and "--" + {"cache": "clear"}.get(command, "c") in capsys.readouterr().out
+    assert (
+        stop.value.code == 0
+        and "--" + {"cache": "clear", "average": "output"}.get(command, "c") in capsys.readouterr().out
+    )

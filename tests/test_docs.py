@@ -1,14 +1,18 @@
 """Runs the manual's examples."""
 
 import gzip
+import json
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from io import BytesIO, TextIOWrapper
+from pathlib import Path
 
 import pytest
 import torch
+from small_transformers import chat_tokenizer, tiny
 from support import (
     ROOT,
     WHOLE,
@@ -20,7 +24,6 @@ from support import (
     model_for,
     placed,
     sentences,
-    sequences_in,
     texts_of,
     trainer_with,
     write,
@@ -29,6 +32,7 @@ from support import (
 from seqfeed.cli import main
 from seqfeed.datamodules import PackedDataModule, ParallelDataModule, StreamDataModule
 from seqfeed.datamodules.formats import registry
+from seqfeed.models import PretrainedLM
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -41,6 +45,8 @@ def blocks(page, language):
 def a_users_files(own_folder):
     write("input.txt", lines(sentences(300)))
     write("pairs.tsv", lines(["English\tLoud", *(f"{text}\t{text.upper()}" for text in sentences(40))]))
+    write("domain.tsv", lines(["English\tLoud", *(f"{text}\t{text.upper()}" for text in sentences(40, 1))]))
+    write("test.src", lines(sentences(9, 2))), write("test.ref", lines(sentences(9, 2)).upper())
     shutil.copytree(ROOT / "configs", "configs")
 
 
@@ -54,6 +60,9 @@ def test_commands(page, monkeypatch, capsys):
         monkeypatch.setattr(sys, "stdin", TextIOWrapper(BytesIO(piped.encode())))
         main(shlex.split(command))
         assert capsys.readouterr().out
+    for command in re.findall(r"^sacrebleu .*", "".join(blocks(page, "sh")), re.M):
+        theirs = subprocess.run([sys.executable, "-m", *command.split()], capture_output=True, check=True).stdout
+        assert 0 < float(theirs) == pytest.approx(json.loads(Path("scores.json").read_text())["test_bleu"], abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -66,12 +75,20 @@ def test_python(code):
     assert len(names["data"].train_dataloader())
     if "trainer" in names:
         assert names["trainer"].callback_metrics["val_loss"] < torch.tensor(names["data"].vocab_size).log()
-    if "loss_of" in names:
-        model, batch = names["model"].eval(), names["batch"]
-        alone = [torch.tensor([[steps[0][0], *(target for _, target in steps)]]) for steps in sequences_in([batch])]
-        expected = sum(model(ids, labels=ids).loss * (ids.shape[1] - 1) for ids in alone) / batch.total_targets
-        assert len(alone) > len(batch.inputs)
-        torch.testing.assert_close(names["loss_of"](batch), expected)
+
+
+def test_the_recipe_for_fine_tuning_lowers_the_loss_of_the_answers():
+    for each in tiny("llama", 512), chat_tokenizer():
+        each.save_pretrained("base")
+    write("chats.jsonl", lines(json.dumps({"prompt": text, "completion": "yes"}) for text in sentences(400)))
+    (code,) = blocks(ROOT / "docs/recipes.md", "py")
+    exec(code.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "base").replace("hf:", ""), names := {})
+    after, trainer = float(names["trainer"].callback_metrics["val_loss"]), trainer_with()
+    (before,) = trainer.validate(names["FineTune"](), names["data"], verbose=False)
+    assert [pytest.approx(before)] == [
+        {"val_loss": trainer.validate(PretrainedLM("base"), names["data"])[0]["val_loss"]}
+    ]
+    assert after < before["val_loss"]
 
 
 def test_the_example_of_a_new_format(monkeypatch):

@@ -11,7 +11,6 @@ from support import KINDS, data_of, lines, placed, trainer_with, write, write_co
 from test_chats import talk
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from seqfeed.cli import main
 from seqfeed.datamodules import ChatDataModule, DataError
 from seqfeed.models import PretrainedLM, load_model
 
@@ -117,12 +116,7 @@ def test_the_data_must_have_the_models_own_ids(saved):
         PretrainedLM("base/nothing/here")
 
 
-def test_fine_tuning_from_the_command_line(saved, capsys):
-    def run(*arguments):
-        capsys.readouterr()
-        main(arguments)
-        return capsys.readouterr().out
-
+def test_fine_tuning_from_the_command_line(saved, run):
     write("chats.jsonl", lines(json.dumps({"messages": talk(f"q{n}", "yes it is")}) for n in range(60)))
     flags = ["--config=chat", "--model.name", saved, "--data.train=chats.jsonl", "--data.seq_len=64"]
     shown = run("inspect", *flags, "--batches=1", "--picture=")
@@ -138,6 +132,11 @@ def test_fine_tuning_from_the_command_line(saved, capsys):
     for path in "run/", "tuned":
         assert run("generate", "--ckpt_path", path, "--prompt", "q7", "--temperature=0") == "yes it is\n"
     assert load_model("run").generate(talk("q7"), temperature=0) == "yes it is"
+    scored = run(
+        "score", "--ckpt_path=run", "--input", write("in.txt", lines(["q7\tyes it is", json.dumps(talk("q7", "no"))]))
+    )
+    (_, count, perplexity), other = (list(map(float, line.split())) for line in scored.splitlines())
+    assert count == 10 and perplexity < 2 < other[2]
     model, tokenizer = AutoModelForCausalLM.from_pretrained("tuned"), AutoTokenizer.from_pretrained("tuned")
     prompt = tokenizer.apply_chat_template(
         talk("q7"), add_generation_prompt=True, return_tensors="pt", return_dict=True

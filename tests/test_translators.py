@@ -7,7 +7,7 @@ from support import data_of, lines, model_for, trainer_with, write, write_corpus
 
 from seqfeed.datamodules import DataError, ParallelDataModule
 from seqfeed.models import PredictionWriter, load_model
-from seqfeed.models.beam import beam_search
+from seqfeed.models.search import Search
 
 SOURCES = ["1 2 3", "9 8 7 6 5 4", "", "5 5 1 0", "3 unseen 4", "2 0 2 6 1 1 9 4"]
 
@@ -82,7 +82,7 @@ class Table:
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_wide_beam_finds_the_likeliest_of_all_sequences(seed):
+def test_a_wide_beam_finds_the_likeliest_five_of_all_sequences(seed):
     table = Table(seed)
     candidates = [list(words) for length in range(5) for words in itertools.product([1, 2], repeat=length)]
 
@@ -90,12 +90,16 @@ def test_a_wide_beam_finds_the_likeliest_of_all_sequences(seed):
         path = [0, *words, 3][:5]
         return sum(table.log_probs[step, a, b] for step, (a, b) in enumerate(itertools.pairwise(path)))
 
-    assert beam_search(table, torch.tensor([4]), 0, 3, [0], 32, 0.0) == [max(candidates, key=score)]
+    (found,) = Search(torch.tensor([4]), 0, 3, [0], 0.0).by_beam(table, 32, 5)
+    assert [each.ids for each in found] == sorted(candidates, key=score, reverse=True)[:5]
+    assert [each.score for each in found] == pytest.approx([float(score(each.ids)) for each in found])
 
 
 def test_a_length_penalty_favours_longer_translations():
     def total(penalty):
-        return sum(len(beam_search(Table(seed), torch.tensor([4]), 0, 3, [0], 8, penalty)[0]) for seed in range(30))
+        return sum(
+            len(Search(torch.tensor([4]), 0, 3, [0], penalty).by_beam(Table(seed), 8)[0][0].ids) for seed in range(30)
+        )
 
     assert total(0.0) < total(1.0)
 

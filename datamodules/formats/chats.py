@@ -47,6 +47,13 @@ def chats_in(source: Source) -> Iterator[Chat]:
         yield chat
 
 
+def chat_of(given: Any) -> Chat:
+    """From a record, a list of messages or a (prompt, answer)."""
+    if isinstance(given, tuple) and len(given) == 2:
+        given = {"prompt": given[0], "completion": given[1]}
+    return _chat(given if isinstance(given, dict) else {"messages": given}, (), 0)
+
+
 def refusal(source: Source, line: int, error: MalformedError) -> DataError:
     return DataError(f"{source.name}, line {source.line(line):,}: the conversation {error}")
 

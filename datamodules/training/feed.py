@@ -120,7 +120,9 @@ class Feed:
         if resuming:
             self.load_position(state)
         else:
-            held_out.use_splits_of(read_position(state).run, self.splits)
+            held_out.use_splits_of(run := read_position(state).run, self.splits)
+            if trainer is not None and trainer.state.fn in ("validate", "test"):
+                held_out.check_none_was_trained_on(run, self.splits, "test" if trainer.state.fn == "test" else "val")
 
     def load_position(self, state: dict[str, Any]) -> None:
         self.loaded_position = read_position(state)

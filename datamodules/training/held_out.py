@@ -35,6 +35,25 @@ def use_splits_of(run: Run | None, splits: Splits) -> None:
         splits.use_splits({name: split for name, (split, _) in kept.items()})
 
 
+def check_none_was_trained_on(run: Run | None, splits: Splits, split: str) -> None:
+    """For a checkpoint that is scored on a share of the very corpus that it was trained on."""
+    for name, saved in _saved_for_each(run, splits).items():
+        member = splits.sets["train"][name]
+        if "size" not in saved or not member.has(split) or member.is_given(split):
+            continue
+        own = member.split
+        is_random = splits.layout.has_records or own.chunk is not None
+        is_safe = own.fractions[0] >= saved["fractions"][0] and not (is_random and own.seed != saved["seed"])
+        if (not is_safe or own.chunk != saved["chunk"]) and _size_of(part := splits.parts("train")[name]) == saved[
+            "size"
+        ]:
+            raise DataError(
+                f"This split of {part.name} would score text that the checkpoint was trained on. Keep split="
+                f"{tuple(saved['fractions'])}, split_seed={saved['seed']} and `shuffle_split`, or pass other "
+                f"text as `{split}`."
+            )
+
+
 def check_still_held_out(run: Run, splits: Splits) -> None:
     for name, saved in _saved_for_each(run, splits).items():
         own, part = splits.sets["train"][name].split, splits.parts("train")[name]
@@ -70,12 +89,19 @@ def _described(split: Split, part: Part) -> Saved:
     boundaries, held_text = getattr(part.prepared.division, "boundaries", None), held_text_of(part)
     return {
         "data": part.fingerprint,
+        "size": _size_of(part),
+        "chunk": split.chunk,
         "fractions": list(split.fractions),
         "seed": split.seed,
         "boundaries": boundaries and boundaries.plain,
         "held_text": None if split.chunk or not held_text else list(held_text),
         "is_format1": split.is_format1,
     }
+
+
+def _size_of(part: Part) -> int:
+    """It tells a corpus from another, however that is split."""
+    return sum(side.tokens for share in part.prepared.counts for side in share)
 
 
 def _as_saved(own: Split, saved: Saved) -> Split:

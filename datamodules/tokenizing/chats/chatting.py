@@ -6,8 +6,8 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from ...basics.errors import DataError
-from ...formats.chats import Chat
-from ...formats.messages import MalformedError, Message, messages_in, text_of
+from ...formats.chats import Chat, chat_of
+from ...formats.messages import MalformedError, Message, messages_in, parsed, text_of
 from ..base import Tokenizer
 from ..subwords.pretrained import own_chat_template
 from ..subwords.tokenizer import HIDING, SubwordTokenizer
@@ -87,6 +87,15 @@ class Chatting:
             raise DataError(f"The prompt {error}") from None
         (((ids, _), _),) = self.encode([[Rendered(text, [])]], "The prompt")
         return list(ids.tolist())
+
+    def scored_ids(self, given: Any) -> tuple[list[int], list[bool]]:
+        """One conversation's ids, and which of them are its answers'."""
+        try:
+            rendered = self.rendered(chat_of(parsed(given)), "assistant")
+        except MalformedError as error:
+            raise DataError(f"The conversation {error}") from None
+        (((ids, _), marks),) = self.encode([[rendered]], "The conversation")
+        return ids.tolist(), marks.tolist()
 
     @cached_property
     def end_ids(self) -> list[int]:
