@@ -13,7 +13,7 @@ from support import CHATS, KINDS, data_of, epoch_of, model_for, run_ranks, train
 from seqfeed.datamodules import DataError
 from seqfeed.models import PredictionWriter
 
-SAME_STEPS = ["chunk", "stream", "packed", "whole", "parallel", "binned", "accumulating", *CHATS, *ranks_job.MIXED]
+SAME_STEPS = ["chunk", "stream", "packed", "whole", "parallel", "binned", "accumulating", "chat", *ranks_job.MIXED]
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +63,10 @@ def joined(ranks, key):
 def test_the_same_total_batch_takes_the_same_steps(ranks, alone, kind):
     assert joined(ranks, ("fit", kind)) == joined([alone], ("fit", kind))
     torch.testing.assert_close(ranks[-1]["fit", kind]["weights"], alone["fit", kind]["weights"], atol=1e-4, rtol=0)
+
+
+def test_unpacked_chats_give_the_same_weights_though_each_rank_has_its_own_width(ranks, alone):
+    torch.testing.assert_close(*(each["fit", "unpacked"]["weights"] for each in (ranks[-1], alone)), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("architecture", ["llama", "t5"])

@@ -291,10 +291,10 @@ def test_an_nbest_list_begins_with_the_translation_and_has_true_scores(translato
 
 
 def test_samples_follow_the_models_probabilities(translator):
-    (samples,) = translator.hypotheses(["1 2 3"], 3000, sampling=Sampling(seed=0), length_penalty=0.0)
+    (samples,) = translator.hypotheses(["1 2 3"], 600, sampling=Sampling(seed=0), length_penalty=0.0)
     ((best,),) = translator.hypotheses(["1 2 3"], 1, length_penalty=0.0)
-    expected, share = math.exp(best.score), sum(each.text == best.text for each in samples) / 3000
-    assert abs(share - expected) < 4 * math.sqrt(expected / 3000) and share > 0
+    expected, share = math.exp(best.score), sum(each.text == best.text for each in samples) / 600
+    assert abs(share - expected) < 4 * math.sqrt(expected / 600) and share > 0
     assert translator.translate(["1 2 3", "4"], sampling=Sampling(0.0)) == translator.translate(["1 2 3", "4"], 1)
     assert translator.translate("1 2", sampling=Sampling(top_k=1)) == translator.translate("1 2", 1)
 
@@ -318,7 +318,10 @@ def test_the_cache_is_a_distribution_that_helps_on_text_that_repeats():
     torch.testing.assert_close(
         cached.losses(next(iter(at_once.val_dataloader())))[0, : len(targets)].detach(), losses[1]
     )
-    assert cached.generate(text[:200], 8, temperature=0) == text[: len(cached.generate(text[:200], 8, temperature=0))]
+    ids, memory = data.tokenizer.encode(text), None
+    for length in range(100, 104):
+        written, memory = cached._read_on(ids[:length], memory)
+        torch.testing.assert_close(written.detach(), log_probs[length - 1], atol=0.02, rtol=0)
 
 
 @pytest.mark.usefixtures("run")

@@ -6,6 +6,11 @@ model:
     hidden_size: 512
     softmax: adaptive
     dropout: 0.25
+    locked_dropout: true
+    embedding_dropout: 0.1
+    weight_dropout: 0.2
+    cache_size: 2000 # for documents; 0 suits unrelated sentences
+    cache_share: 0.2
     lr: 0.005
 data:
   class_path: seqfeed.datamodules.StreamDataModule
@@ -14,7 +19,8 @@ data:
     batch_size: 64
     seq_len: 32
 trainer:
-  max_epochs: 4
+  max_epochs: 11
+  check_val_every_n_epoch: 4
   precision: bf16-mixed # float32 on a CPU without it
   gradient_clip_val: 1.0
   num_sanity_val_steps: 0
