@@ -9,7 +9,7 @@ from pathlib import Path
 
 from seqfeed.datamodules.basics.cache import Cache
 
-from . import chats, delivering, mixing, modelling, preparing, quality, reading, scaling, subwords
+from . import chats, commands, delivering, mixing, modelling, preparing, quality, reading, scaling, subwords
 
 JOBS = {
     "words": preparing.words,
@@ -37,10 +37,15 @@ JOBS = {
     "beam": modelling.beam,
     "dropout": modelling.dropout,
 }
-LONG_JOBS = {"tuning": chats.tuning, "learning": chats.learning, "quality": quality.tuned_configs}
+LONG_JOBS = {
+    "commands": commands.commands,
+    "tuning": chats.tuning,
+    "learning": chats.learning,
+    "quality": quality.tuned_configs,
+}
 
 parser = argparse.ArgumentParser(description="Times seqfeed and its alternatives in turn, and prints the ratios.")
-parser.add_argument("jobs", nargs="*", help=f"Any of {', '.join(JOBS | LONG_JOBS)}. By default all but the last three.")
+parser.add_argument("jobs", nargs="*", help=f"Any of {', '.join(JOBS | LONG_JOBS)}. By default all but the last four.")
 logging.disable(logging.WARNING)
 warnings.simplefilter("ignore")
 os.environ["SEQFEED_CORPORA"] = os.environ.get("SEQFEED_CORPORA") or str(Cache().root / "corpora")

@@ -136,7 +136,8 @@ def _trl(model: Any, path: Path, folder: Path, **options: Any) -> Any:
 
     datasets.disable_progress_bars()
     chats = datasets.load_dataset("json", data_files=str(path), split="train", cache_dir=tempfile.mkdtemp(dir=folder))
-    settings = {"packing": True, "assistant_only_loss": True, "max_length": _ROW, "use_cpu": True, "bf16": False}
+    settings: dict[str, Any] = {"packing": True, "assistant_only_loss": True, "max_length": _ROW}
+    settings |= {"use_cpu": True, "bf16": False}
     settings |= {"num_train_epochs": 1, "gradient_checkpointing": False, "save_strategy": "no", "disable_tqdm": True}
     return SFTTrainer(model, SFTConfig(str(folder), **settings | options), train_dataset=chats)
 

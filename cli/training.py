@@ -200,7 +200,7 @@ class TrainingCLI(LightningCLI):
         if given[split] is not None or given.train is None or given.train != trained.get("train"):
             return
         for name in "split", "split_seed", "shuffle_split":
-            if name in trained and name in given and given[name] != trained[name]:
+            if name in trained and name in given and json.loads(json.dumps(given[name])) != trained[name]:
                 raise DataError(
                     f"The run had {name}={trained[name]}, so with {given[name]} it would be scored on text that it was "
                     f"trained on. Leave --data.{name} out, or pass other text as --data.{split}."

@@ -56,13 +56,13 @@ def _parser(command: str) -> Parser:
         return parser
     parser.add_argument("--tag", help="For a translator, the tag of a corpus that it was trained on, such as '<2de>'.")
     if command == "score":
-        parser.add_argument("--target", help="The targets or answers, line by line. Otherwise a tab parts each pair.")
+        parser.add_argument("--target", help="The targets or answers, line by line. By default, they follow a tab.")
         return parser
     parser.add_argument("--beam_size", type=int | None, help="By default the checkpoint's. 1 is greedy search.")
     parser.add_argument("--length_penalty", type=float | None, help="Higher favours longer translations.")
     parser.add_argument("--nbest", type=int, default=1, help="How many lines to write for each, the best first.")
     parser.add_argument("--scores", action="store_true", help="Begin each line with its score and a tab.")
-    parser.add_argument("--sample", action="store_true", help="Draw translations at random. The next four imply it.")
+    parser.add_argument("--sample", action="store_true", help="Sample translations. The next four options imply it.")
     parser.add_class_arguments(Sampling, as_group=False)
     return parser
 
@@ -71,9 +71,9 @@ def _generated(model: CausalModel, options: Any) -> Iterable[str]:
     prompt = options.prompt or ""
     if options.input:
         prompt = read_text(options.input, options.encoding, options.newline).removesuffix("\n")
-    drawing = {name: options[name] for name in _SAMPLING} | {"seed": _seed(options)}
+    sampling = {name: options[name] for name in _SAMPLING} | {"seed": _seed(options)}
     count = 1 if options.num_samples is None else options.num_samples
-    samples = model.generate(prompt, options.max_tokens, num_samples=count, **drawing)
+    samples = model.generate(prompt, options.max_tokens, num_samples=count, **sampling)
     return [("\n-----\n" if any("\n" in sample for sample in samples) else "\n").join(samples)]
 
 
@@ -116,7 +116,7 @@ def _pair(number: int, line: Any, *, as_json: bool) -> Any:
 
 def _lines(options: Any) -> Iterator[str]:
     if options.prompt is not None:
-        return iter(options.prompt.split("\n"))
+        return iter(str(options.prompt).split("\n"))
     return chain.from_iterable(read_lines(options.input or "-", options.encoding, options.newline))
 
 

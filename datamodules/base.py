@@ -147,6 +147,7 @@ class TextDataModule(LightningDataModule, ABC):
         tokenizing = Tokenizing(
             len(self.layout.sides), self.layout.has_records, self.default_tokenizer, tokenizer, vocab, special_tokens,
             split_special_tokens, min_count, max_vocab, lowercase, normalize, shared_vocab, self.layout.has_chats,
+            self.layout.template is not None,
         )  # fmt: skip
         reading = {
             "column": column, "columns": columns, "format": format, "encoding": encoding, "newline": newline,

@@ -29,7 +29,7 @@ class ChunkDataModule(LMDataModule):
         """Cut running text into fixed windows.
 
         Args:
-            shuffle_split: Deal shuffled windows to the splits, rather than three contiguous stretches.
+            shuffle_split: Split the chunks at random, rather than hold out the end of the text.
             eval_stride: Outside training, start windows this far apart and score only the new targets, so that each
                 has at least `seq_len - eval_stride` tokens of context.
         """

@@ -58,9 +58,9 @@ class CausalModel(TextModel):
             prompt: The text to go on from. For chats it is the user's message, or a list of all messages so far.
             max_tokens: The most tokens to add.
             temperature: Lower is safer; 0 always takes the likeliest token.
-            top_k: Draw from this many likeliest tokens only.
-            top_p: Draw from the fewest likeliest tokens that hold this share of the probability.
-            seed: Makes the draw repeatable.
+            top_k: Sample from this many likeliest tokens only.
+            top_p: Sample from the fewest likeliest tokens that hold this share of the probability.
+            seed: Makes the sample repeatable.
             num_samples: Give a list of this many texts.
         """
         check_count(0, max_tokens=max_tokens)
@@ -79,9 +79,9 @@ class CausalModel(TextModel):
         sums = torch.zeros(len(lines), dtype=torch.float64)
         with self._inferring():
             for group in groups_of([len(inputs) for _, inputs, _ in rows], _TOKENS_AT_ONCE):
-                numbers, inputs, targets = zip(*(rows[row] for row in group), strict=True)
-                reset = (torch.arange((ids := padded(inputs, 0)).shape[1]) == 0).expand_as(ids)
-                losses = self.losses(LMBatch(ids, padded(targets, UNSCORED), reset, 0).to(self.device))
+                numbers, input_rows, target_rows = zip(*(rows[row] for row in group), strict=True)
+                reset = (torch.arange((ids := padded(input_rows, 0)).shape[1]) == 0).expand_as(ids)
+                losses = self.losses(LMBatch(ids, padded(target_rows, UNSCORED), reset, 0).to(self.device))
                 sums.index_add_(0, torch.tensor(numbers), -losses.cpu().double().sum(1))
         counts = (len(targets) - targets.count(UNSCORED) for _, targets in encoded)
         return list(map(LineScore, sums.tolist(), counts))

@@ -42,7 +42,7 @@ def checkpoint_at(path: str | os.PathLike[str], *, latest: bool = False) -> str:
 def load_model(path: str | os.PathLike[str], **options: Any) -> Any:
     """The model in a checkpoint or a run's folder, on the CPU and ready to use. `options` replace its own."""
     if Path(path, "config.json").is_file():
-        return PretrainedLM.from_folder(os.fspath(path)).eval()
+        return PretrainedLM.from_folder(os.fspath(path), **options).eval()
     checkpoint = read_checkpoint(path := checkpoint_at(path))
     if not (described := described_model(checkpoint)):
         raise DataError(f"{path} holds none of seqfeed's own models. Open it with its class's `load_from_checkpoint`.")

@@ -64,9 +64,9 @@ class PretrainedLM(CausalModel):
         return cls(**options | {"pretrained": model})
 
     @classmethod
-    def from_folder(cls, folder: str) -> Self:
+    def from_folder(cls, folder: str, **options: Any) -> Self:
         """With the folder's own tokenizer, ready to generate."""
-        model = cls(folder)
+        model = cls(folder, **options)
         tokenizer = with_own_template(load_tokenizer(folder), folder)
         model._tokenizers = [tokenizer]
         model._data_format = {"framed": False, "chats": bool(tokenizer.chat and tokenizer.chat["texts"])}

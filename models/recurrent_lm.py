@@ -57,7 +57,7 @@ class LanguageModel(CausalModel):
             weight_dropout: The share of the recurrent weights that are zero in a step.
             tie_weights: Use the embedding as the output layer too.
             softmax: full, or adaptive, which is several times faster on a large vocabulary.
-            cutoffs: Where the adaptive softmax's clusters begin. Those beyond the vocabulary are passed over.
+            cutoffs: Where the adaptive softmax's clusters begin. Those beyond the vocabulary are ignored.
             cache_size: Outside training, favour tokens that followed like states within this many steps. 0 is off.
             cache_share: That cache's share of the probability.
             cache_sharpness: How much more it trusts a state that is more alike.

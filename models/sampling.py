@@ -12,13 +12,13 @@ from seqfeed.datamodules.toolkit import check_count
 
 @dataclass(frozen=True)
 class Sampling:
-    """A way to draw tokens. Its draws go on from one use to the next.
+    """A way to sample tokens. Its random numbers go on from one use to the next.
 
     Args:
         temperature: Lower is safer; 0 always takes the likeliest token.
-        top_k: Draw from this many likeliest tokens only.
-        top_p: Draw from the fewest likeliest tokens that hold this share of the probability.
-        seed: Makes the draws repeatable.
+        top_k: Sample from this many likeliest tokens only.
+        top_p: Sample from the fewest likeliest tokens that hold this share of the probability.
+        seed: Makes the samples repeatable.
     """
 
     temperature: float = 1.0

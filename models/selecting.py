@@ -118,8 +118,11 @@ class BestCheckpoints(ModelCheckpoint):
         return brought
 
     def _as_kept(self, path: Path) -> _Kept | None:
-        """None if it was picked by another score, or on other data."""
-        checkpoint = read_checkpoint(path)
+        """None if it was picked by another score or on other data, or if its job was killed while writing it."""
+        try:
+            checkpoint = read_checkpoint(path)
+        except DataError:
+            return None
         for state in checkpoint.get("callbacks", {}).values():
             is_alike = state.get("monitor") == self.monitor and state.get("scored_on") in (None, self._scored_on)
             if is_alike and state.get("current_score") is not None:

@@ -1,6 +1,7 @@
 """Made-up data, small models and quiet Trainers for the tests."""
 
 import json
+import multiprocessing
 import os
 import random
 import socket
@@ -117,6 +118,9 @@ def model_for(data, transformer=False, **options):
 def trainer_with(*callbacks, **options):
     defaults = {"enable_checkpointing": False, "num_sanity_val_steps": 0}
     return Trainer(**{**QUIET, **defaults, "callbacks": list(callbacks), **options})
+
+
+fork = multiprocessing.get_context("fork" if os.name == "posix" else None)
 
 
 def run_ranks(command, folder, environments):

@@ -1,19 +1,16 @@
-import multiprocessing
 import os
-import resource
 import shutil
 import signal
 from pathlib import Path
 
 import pytest
-from support import WHOLE, lines, sentences, texts_of, write
+from support import WHOLE, fork, lines, sentences, texts_of, write
 
 from seqfeed.datamodules import DataError, StreamDataModule
 from seqfeed.datamodules.basics.cache import Cache
 from seqfeed.datamodules.basics.entries import EntryWriter
 
 TEXT = lines(sentences(2000))
-fork = multiprocessing.get_context("fork")
 
 
 def read(path="a.txt", **options):
@@ -69,6 +66,7 @@ def read_rightly(writing):
     assert writing.wait(60) and read() == TEXT
 
 
+@pytest.mark.posix
 def test_four_processes_prepare_one_cache_and_one_is_killed():
     writing = fork.Event()
     processes = [fork.Process(target=job, args=[writing]) for job in [killed_while_writing] + [read_rightly] * 3]
@@ -80,8 +78,11 @@ def test_four_processes_prepare_one_cache_and_one_is_killed():
     assert read(max_vocab=99) == TEXT and not list(Path("cache/building").iterdir())
 
 
+@pytest.mark.posix
 def test_a_full_disk_is_reported_and_leaves_nothing_behind():
     def without_room():
+        import resource
+
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
         with pytest.raises(DataError, match=r"Can't write to the cache.*cache_dir"):
             read()

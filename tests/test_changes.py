@@ -145,6 +145,13 @@ def test_a_corpus_that_stays_goes_on_with_its_next_row(change, steps):
     assert "weights" not in change or token_shares(later)[0] == pytest.approx(0.75, abs=0.01)
 
 
+@pytest.mark.parametrize("kind", ["mixed whole", "mixed parallel"])
+def test_the_data_can_be_looked_at_after_a_change(kind):
+    _, state = after(data_of(kind), 30)
+    data = resumed(data_of(kind, weights={"large": 1, "small": 0}, allow_changes=True), state)
+    assert [set(batch.corpus.tolist()) for batch in data.preview("train")] == [{0}] * len(data.train_dataloader())
+
+
 def test_one_corpus_becomes_part_of_a_mixture_without_starting_over():
     before, state = after(mixture(B), 13 + 5)
     later, _ = after(resumed(mixture({"old": B, "new": C}, allow_changes=True), state), 60)

@@ -51,6 +51,7 @@ def kill_a_worker_in_mid_work(killed):
                 killed.append(process)
 
 
+@pytest.mark.posix
 def test_a_cluster_that_loses_a_worker_gives_the_ids_of_one_process(cluster, monkeypatch):
     monkeypatch.setattr(jobs, "_GROUP_BYTES", 1)
     for number in range(12):

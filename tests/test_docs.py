@@ -1,5 +1,6 @@
 """Runs the manual's examples."""
 
+import doctest
 import gzip
 import json
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from pretrained import on_hub
 from small_transformers import chat_tokenizer, tiny
 from support import (
     ROOT,
@@ -34,6 +36,7 @@ from seqfeed.datamodules import PackedDataModule, ParallelDataModule, StreamData
 from seqfeed.datamodules.formats import registry
 from seqfeed.models import PretrainedLM
 
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -50,15 +53,33 @@ def a_users_files(own_folder):
     shutil.copytree(ROOT / "configs", "configs")
 
 
+@pytest.fixture
+def chat_model():
+    """The folder of a tiny model, which stands in for the manual's."""
+    for each in tiny("llama", 512), chat_tokenizer():
+        each.save_pretrained("base")
+    write("chats.jsonl", lines(json.dumps({"prompt": text, "completion": "yes"}) for text in sentences(400)))
+    return "base"
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "pycon")], ids=lambda page: page.name)
+def test_examples_print_what_the_page_shows(page):
+    examples = "\n".join(blocks(page, "pycon"))
+    if "hf:" in examples:
+        on_hub("gpt2")
+    result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(examples, {}, page.name, None, 0))
+    assert result.attempted and not result.failed
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
-def test_commands(page, monkeypatch, capsys):
+def test_commands(page, chat_model, monkeypatch, capsys):
     commands = re.findall(
         r"^(?:echo (.*) \| )?(?:seqfeed|python train.py) (.*)", "".join(blocks(page, "sh")).replace("\\\n", ""), re.M
     )
     assert commands or page.name == "benchmarks.md"
     for piped, command in commands:
         monkeypatch.setattr(sys, "stdin", TextIOWrapper(BytesIO(piped.encode())))
-        main(shlex.split(command))
+        main(shlex.split(command.replace(CHAT_MODEL, chat_model)))
         assert capsys.readouterr().out
     for command in re.findall(r"^sacrebleu .*", "".join(blocks(page, "sh")), re.M):
         theirs = subprocess.run([sys.executable, "-m", *command.split()], capture_output=True, check=True).stdout
@@ -77,16 +98,13 @@ def test_python(code):
         assert names["trainer"].callback_metrics["val_loss"] < torch.tensor(names["data"].vocab_size).log()
 
 
-def test_the_recipe_for_fine_tuning_lowers_the_loss_of_the_answers():
-    for each in tiny("llama", 512), chat_tokenizer():
-        each.save_pretrained("base")
-    write("chats.jsonl", lines(json.dumps({"prompt": text, "completion": "yes"}) for text in sentences(400)))
+def test_the_recipe_for_fine_tuning_lowers_the_loss_of_the_answers(chat_model):
     (code,) = blocks(ROOT / "docs/recipes.md", "py")
-    exec(code.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "base").replace("hf:", ""), names := {})
+    exec(code.replace(CHAT_MODEL, chat_model).replace("hf:", ""), names := {})
     after, trainer = float(names["trainer"].callback_metrics["val_loss"]), trainer_with()
     (before,) = trainer.validate(names["FineTune"](), names["data"], verbose=False)
     assert [pytest.approx(before)] == [
-        {"val_loss": trainer.validate(PretrainedLM("base"), names["data"])[0]["val_loss"]}
+        {"val_loss": trainer.validate(PretrainedLM(chat_model), names["data"])[0]["val_loss"]}
     ]
     assert after < before["val_loss"]
 

@@ -99,6 +99,7 @@ def test_a_run_that_ends_between_validations_is_scored(run, stop):
     assert "val_loss" in output and steps_in(0)["best.ckpt"] == steps_in(0)["last.ckpt"] > 0
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_the_run_and_prints_the_command_that_resumes_it(run, number, monkeypatch, capsys):
     from seqfeed.models import CharRNN

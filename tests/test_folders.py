@@ -38,7 +38,7 @@ def test_files_about_the_data_are_passed_over_and_counted(kind, given):
         write(f"set/{name}", "not data")
     data = PackedDataModule(given, **WHOLE)
     summary = data.summary()
-    assert texts_of(data) == ["one", "two"] and summary["train"]["left_out"] == {"files passed over": len(others)}
+    assert texts_of(data) == ["one", "two"] and summary["train"]["left_out"] == {"files skipped": len(others)}
     assert summary["files"]["train"]["passed_over"] == [f"set/{name}" for name in others]
     assert f"read for train: set/part-1.{kind}, set/part-2.{kind}" in str(summary) and "set/README.md" in str(summary)
 
@@ -103,6 +103,7 @@ def test_what_datasets_saves_to_disk():
     assert texts_of(PackedDataModule("both"), "test") == ["row 1"]
 
 
+@pytest.mark.posix
 def test_links_are_followed_once_and_a_broken_one_is_refused():
     write("set/a.txt", "a"), write("elsewhere/b.txt", "b"), write("neighbour.txt", "not asked for")
     for link, target in {"linked": "../elsewhere", "same": "../elsewhere", "self": ".", "up": ".."}.items():
@@ -193,6 +194,7 @@ def test_an_error_in_an_archive_names_the_member():
         records_in(archived("a.zip", [write("b.jsonl", '{"text": "a"}\n{"text\n')]))
 
 
+@pytest.mark.posix
 def test_links_in_a_tar_are_followed():
     write("set/a.txt", "a"), os.link("set/a.txt", "set/hard.txt"), os.symlink("a.txt", "set/soft.txt")
     assert records_in(archived("a.tar", ["set/a.txt", "set/hard.txt", "set/soft.txt"])) == ["a"] * 3

@@ -70,7 +70,7 @@ def installed(requirement):
     """The scripts of a new environment, which borrows this one's dependencies but not its seqfeed."""
     venv.create("env")
     write(next(Path("env").rglob("site-packages")) / "borrowed.pth", lines(site.getsitepackages()))
-    scripts = Path("env/bin").absolute()
+    scripts = Path("env", "Scripts" if os.name == "nt" else "bin").absolute()
     run(
         scripts / "python",
         "-m",

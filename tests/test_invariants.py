@@ -187,6 +187,7 @@ def first_validation(data):
     return epoch_of(data.val_dataloader())
 
 
+@pytest.mark.posix
 @any_data
 def test_it_can_be_pickled_or_forked_after_a_read(kind):
     write_corpus("big", count=3000)

@@ -184,6 +184,7 @@ def test_a_remote_archive(server):
     assert text_at(f"zip://b.txt::http://{server.host}/a.zip") == "two\n"
 
 
+@pytest.mark.posix
 def test_the_ranks_of_one_job_download_once_from_a_server_that_vouches_for_nothing(server):
     def other_rank():
         os.environ["LOCAL_RANK"] = "1"

@@ -12,6 +12,8 @@ from support import data_of, epoch_of, model_for, run_ranks, trainer_with, write
 
 from seqfeed.models import PredictionWriter
 
+pytestmark = pytest.mark.posix
+
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):

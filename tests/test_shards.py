@@ -1,9 +1,7 @@
 """Work is kept shard by shard, and no result depends on how the text was parted or who tokenized it."""
 
 import json
-import multiprocessing
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -17,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from filelock import FileLock
 from pretrained import odd_texts, small_bpe
-from support import WHOLE, epoch_of, ids_of, lines, sentences, texts_of, write
+from support import WHOLE, epoch_of, fork, ids_of, lines, sentences, texts_of, write
 
 from seqfeed.datamodules import ChunkDataModule, DataError, PackedDataModule, ParallelDataModule, StreamDataModule
 from seqfeed.datamodules.basics import spread
@@ -25,7 +23,6 @@ from seqfeed.datamodules.basics.cache import Cache
 from seqfeed.datamodules.corpus import jobs
 from seqfeed.datamodules.corpus.from_text import TextJob
 
-fork = multiprocessing.get_context("fork")
 TEXTS = [" ".join(text.split()) or "blank" for text in odd_texts(0, 400)]
 
 
@@ -155,6 +152,7 @@ def test_white_space_alone_is_an_empty_record_but_a_document(bpe):
         assert texts_of(StreamDataModule(path, column="a", tokenizer=bpe, **WHOLE)) == "a  "
 
 
+@pytest.mark.posix
 def test_a_killed_preparation_goes_on_where_it_stopped(small_shards, tokenized, bpe):
     def killed_at_the_fifth_shard():
         build = TextJob.build
@@ -169,6 +167,7 @@ def test_a_killed_preparation_goes_on_where_it_stopped(small_shards, tokenized, 
     assert len(tokenized) == shard_count(data) - 4
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("own_locks", [False, True], ids=["shared locks", "locks local to each node"])
 def test_nodes_that_share_a_cache_share_the_work(own_locks, small_shards, tokenized):
     def node(number):
@@ -193,6 +192,7 @@ def test_nodes_that_share_a_cache_share_the_work(own_locks, small_shards, tokeni
     assert all(entry.is_intact() for entry in Cache().entries()) and not os.listdir("cache/building")
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("make", [ThreadPoolExecutor, lambda count: ProcessPoolExecutor(count, fork)])
 @pytest.mark.parametrize("tokenizer", ["word", "bpe.json"])
 def test_any_executor_gives_the_same_and_reports_a_bad_record(make, tokenizer, small_shards, bpe):
@@ -230,9 +230,12 @@ print("started", PackedDataModule("*.txt", workers=2, split=(1, 0, 0), tokenizer
     assert done.stdout == "started 3\n", done.stderr
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("cls", [ChunkDataModule, PackedDataModule])
 def test_more_shards_than_open_files_or_maps_are_all_served(cls, monkeypatch):
     def with_few_files():
+        import resource
+
         resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 30,) * 2)
         data = cls("files", cache_dir="other", **options)
         assert outcome(data) == expected and shard_count(data) == 100

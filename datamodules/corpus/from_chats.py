@@ -56,7 +56,7 @@ class ChatJob(Job):
 
     def build(self, writer: EntryWriter) -> dict[str, Any]:
         chatting, unshown = chatting_with(self.lent.tokenizer), Counter[str]()
-        counted = tokens_counted(self.lent.tokenizer) | {"special": [], "lines": []}
+        counted: dict[str, Any] = tokens_counted(self.lent.tokenizer) | {"special": [], "lines": []}
         ids, scored = SideWriter(writer, 0, counted), SideWriter(writer, SCORED, {})
         waiting: deque[Array] = deque()
         writer.append("keys", b"")

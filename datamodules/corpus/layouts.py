@@ -15,6 +15,8 @@ class Layout:
     """Whether it holds records that each lie between BOS and EOS, rather than one long text."""
     sides: ClassVar[tuple[str, ...]] = ("text",)
     has_chats: ClassVar[bool] = False
+    template: str | None = None
+    """The text of a chat template to use in place of the tokenizer's own."""
 
     @property
     def has_pairs(self) -> bool:
@@ -53,7 +55,6 @@ class Chats(Layout):
     column_count = 2
 
     template: str | None = None
-    """The text of one to use in place of the tokenizer's own."""
     loss_on: str = "assistant"
 
     def completed(self, tokenizer: Tokenizer) -> Tokenizer:

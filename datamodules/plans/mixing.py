@@ -112,7 +112,8 @@ class MixedPlan(Plan, Generic[T]):
         for number in range(first // size, (first + len(steps) - 1) // size + 1):
             if number not in self._stretches:
                 self._stretches = dict(list(self._stretches.items())[-1:])
-                corpora, turns = self._slots(number * size, size)
+                # Only a look at the data asks for steps from before the pattern began. It gets later ones.
+                corpora, turns = self._slots(max(number, -number - 1) * size, size)
                 laid_out = self._laid_out(self._draws(corpora, turns), len(corpora))
                 self._stretches[number] = corpora.reshape(size, -1), laid_out
             start = first - number * size

@@ -73,7 +73,8 @@ class ByBatches(MixedServer):
         super().__init__(MixedBatchPlan([each.plan for each in servers], mixing), servers)
 
     def batches(self, epoch: int, first: int, placement: Placement) -> Iterator[Batch]:
-        mixing, turns = self.mixed.mixing, self.mixed.turns_before(epoch, first).tolist()
+        mixing = self.mixed.mixing
+        turns = self.mixed.turns_before(epoch := max(epoch, mixing.first_step - first), first).tolist()
         streams = [_endless(server, turn, placement) for server, turn in zip(self.servers, turns, strict=True)]
         for begin in range(first, self.plan.steps, _ROWS_AT_ONCE):
             slots = min(_ROWS_AT_ONCE, self.plan.steps - begin)

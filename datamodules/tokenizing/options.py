@@ -37,8 +37,10 @@ class Tokenizing:
     lowercase: bool
     normalize: bool | str | None
     shared_vocab: bool
-    finds_template: bool = False
+    for_chats: bool = False
     """Whether a pretrained tokenizer's chat template, and the tokens that it may name, are looked for."""
+    has_template: bool = False
+    """Whether one was given, so that the tokenizer's own isn't needed."""
 
     def __post_init__(self) -> None:
         check_count(min_count=self.min_count, max_vocab=self.max_vocab)
@@ -146,7 +148,9 @@ class Tokenizing:
             if each is None:
                 return [None]
             tokenizers = opened_tokenizers(each, reading, cache)
-            return [with_own_template(own, each) for own in tokenizers] if self.finds_template else tokenizers
+            if not self.for_chats:
+                return tokenizers
+            return [with_own_template(own, each, is_needed=not self.has_template) for own in tokenizers]
 
         last = opened(given[-1])
         first = last if given[0] is given[-1] else opened(given[0])

@@ -59,7 +59,7 @@ class Scanner(ABC):
             if data:
                 held.append(data)
                 if (held_characters := held_characters + characters_in(data)) > MAX_RECORD_CHARS:
-                    raise too_long(name, "a stretch with no break", 'Add spaces or line ends, or use tokenizer="char".')
+                    raise too_long(name, "text with no break", 'Add spaces or line ends, or use tokenizer="char".')
 
 
 class CodeScanner(Scanner):

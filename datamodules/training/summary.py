@@ -73,7 +73,7 @@ def _figures(corpora: list[Served]) -> dict[str, Any]:
     tokens, plans = sum(side.tokens for side in counts), [each.server.plan for each in corpora]
     steps, left_out = sum(plan.steps for plan in plans), Counter[str]()
     for each in corpora:
-        left_out += Counter(each.server.left_out() | {"files passed over": len(each.files.passed_over)})
+        left_out += Counter(each.server.left_out() | {"files skipped": len(each.files.passed_over)})
         left_out += Counter({} if each.part.share else each.part.prepared.left_out)
     sides: dict[str, float] = {}
     for prefix, side in zip(("source_", "target_"), counts, strict=True) if len(counts) == 2 else ():

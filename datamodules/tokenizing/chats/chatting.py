@@ -17,17 +17,18 @@ from .encoding import ESCAPE, Encoded, Rendered, any_of, encoder_for
 from .template import PLAIN, ChatTemplate, Spans
 
 
-def with_own_template(tokenizer: Tokenizer, origin: Any) -> Tokenizer:
+def with_own_template(tokenizer: Tokenizer, origin: Any, *, is_needed: bool = True) -> Tokenizer:
     """With what lies beside it where it came from, if anything."""
     if tokenizer.chat or not isinstance(tokenizer, SubwordTokenizer):
         return tokenizer
-    texts, tokens = own_chat_template(origin)
+    texts, tokens = own_chat_template(origin, is_needed=is_needed)
     usual = tokenizer.special_token_spellings
     # A template gets no BOS where the config names none, though EOS stands in for that elsewhere.
     tokens = {name: each for name, each in usual.items() if name == "eos_token" or not tokens} | tokens
     return tokenizer.with_chat(asdict(ChatTemplate.of(texts, tokens)))
 
 
+@lru_cache(maxsize=4)
 def with_template(tokenizer: Tokenizer, given: str | None) -> Tokenizer:
     """With the `given` text as its template; else with its own; else with the plain one."""
     if not tokenizer.special_ids:  # ready-made ids

@@ -68,7 +68,7 @@ class ChatTemplate:
         from jinja2 import TemplateSyntaxError
         from transformers.utils.chat_template_utils import render_jinja_template
 
-        options = {"return_assistant_tokens_mask": tracking, "add_generation_prompt": prompting}
+        options: dict[str, Any] = {"return_assistant_tokens_mask": tracking, "add_generation_prompt": prompting}
         options |= {"conversations": [messages], "chat_template": self._dated[self._name_for(variables)]}
         try:
             (text,), spans = render_jinja_template(**self.tokens | variables | options)

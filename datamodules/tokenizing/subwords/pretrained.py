@@ -63,7 +63,7 @@ def from_object(given: Any) -> Tokenizer:
     return tokenizer.with_special_tokens_as_text() if splits else tokenizer
 
 
-def own_chat_template(given: Any) -> tuple[dict[str, str], dict[str, str]]:
+def own_chat_template(given: Any, *, is_needed: bool) -> tuple[dict[str, str], dict[str, str]]:
     """The texts of the templates that come with a tokenizer, and the special tokens that its config names."""
     if not isinstance(given, str | os.PathLike):
         tokens = getattr(given, "special_tokens_map", {})
@@ -75,7 +75,7 @@ def own_chat_template(given: Any) -> tuple[dict[str, str], dict[str, str]]:
         files = _in_folder(path.parent if path.name == "tokenizer.json" else path)
     config = _tokenizer_config(files)
     texts = _by_name(config.get("chat_template") or _read_config(files, "chat_template.json").get("chat_template"))
-    if is_on_hub and not texts:  # only the Hub can say that there is none
+    if is_on_hub and is_needed and not texts:  # only the Hub can say that there is none
         files = _on_the_hub(location.removeprefix("hf:"), must_be_sure=True)
     try:
         if default := files("chat_template.jinja"):
