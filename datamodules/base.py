@@ -99,39 +99,39 @@ class TextDataModule(LightningDataModule, ABC):
         Args:
             train: A path, glob, folder, address or `corpus:name`, a list of those, or Python data. For pairs, a
                 source/target mapping of those, or one table. A mixture maps a name to each corpus.
-            val: Like `train`. When given, `split` isn't used. Each named corpus gets a loader of its own.
-            test: Like `train`. When given, its share of `split` stays in training.
+            val: Like `train`. When given, nothing is held out of `train`. Each named corpus gets a loader of its own.
+            test: Like `train`. When given, no test split is held out of `train`.
             predict: Like `train`; for pairs, the source side alone.
             weights: For a mixture, each corpus's share of the tokens, by its name. By default, its size.
             temperature: Makes those shares the sizes to the power 1 / temperature instead.
             steps_per_epoch: The length of a mixture's epoch. By default, as many steps as its corpora fill together.
             split: The fractions of `train` for training, validation and test. 0 turns one off.
-            split_seed: Decides a random split.
+            split_seed: The seed of a random split.
             tokenizer: char, byte, word or bpe to fit one; or hf:NAME, a folder, a tokenizer.json, a SentencePiece
                 model or a tokenizer object. For pairs it may be a source/target mapping.
             vocab: An existing vocabulary: a saved tokenizer, a checkpoint, or a dictionary of fairseq, OpenNMT or a
                 Lua loader.
             special_tokens: Which of a given tokenizer's tokens are bos, eos, pad and unk, by their spellings.
             split_special_tokens: Read a pretrained tokenizer's special tokens as text where the text spells them.
-            min_count: Rarer symbols become the unknown token.
+            min_count: Rarer tokens become the unknown token.
             max_vocab: The largest vocabulary, special tokens included. For bpe the default is 8000.
             lowercase: Whether to lower-case the text.
             shared_vocab: For pairs, fit one vocabulary on both sides.
             normalize: True is NFC for char and word. False is none. NFC, NFD, NFKC or NFKD apply to any tokenizer.
             eval_batch_size: Rows over all devices together, outside training.
             shuffle: Whether each epoch of training has a new order.
-            seed: Decides those orders. By default a resumed checkpoint's, else seed_everything's, else 0.
-            drop_last: Leave the tail out of training, rather than pad and mask it.
+            seed: The seed of those orders. By default a resumed checkpoint's, else seed_everything's, else 0.
+            drop_last: Leave an incomplete last batch out of training, rather than pad it.
             allow_changes: Let a resumed run go on with other data, weights or batches than it was saved with.
             format: What the files are, whatever their extensions say.
             encoding: How text files were saved.
             newline: "\n" makes a bare CR text rather than a line end.
             column: The column of a table to read, by name or by number from 0.
             columns: The source's and the target's columns, or for chats the prompt's and the answer's.
-            header: Whether a TSV or CSV file has one. Named columns imply it.
+            header: Whether the first row of a TSV or CSV file names its columns. Named columns imply it.
             delimiter: What separates columns, if not a comma in .csv and a tab elsewhere.
-            skip_rows: Lines to pass over at the top of each file.
-            record: What one sequence or document of a text file is: line or file.
+            skip_rows: Lines to skip at the top of each file.
+            record: Whether a record of a text file is a line or the whole file.
             dtype: The type of the ids in a .bin file.
             num_ids: How many ids there are, when they come without a vocabulary. By default, the largest plus 1.
             cache_dir: By default SEQFEED_CACHE, or else the user's cache folder.

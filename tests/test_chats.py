@@ -402,3 +402,26 @@ def test_real_chats_with_a_real_template():
     assert data.summary()["train"]["padding"] < 0.01
     calls = ChatDataModule(CORPORA / "chat", tokenizer=name, template="plain", **WHOLE)
     assert len(found := answers(calls)) == 300 and found[0][1].startswith('{"name": "search_recipes"')
+
+
+@pytest.mark.parametrize("options", [{}, {"columns": ("prompt", "completion")}])
+@pytest.mark.parametrize(("name", "separator"), [("a.csv", ","), ("a.csv", ";"), ("a.tsv", "\t")])
+def test_the_system_column_of_a_spreadsheet_is_read(name, separator, options):
+    rows = [("System", "prompt", "completion"), ("Be brief.", "messages", "3"), ("", "Add.", "4")]
+    data = chats(write(name, lines(map(separator.join, rows))), **options)
+    wanted = [[SYSTEM, *talk("messages", "3")], talk("Add.", "4")]
+    assert ids_of(data) == [own_ids(chat_tokenizer(), each) for each in wanted]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("Our chats\nprompt,completion\na,b\n", "skip_rows=1"),
+        ("prompt,completion\na,b\nc,d,e\n", "line 3, has 3 columns"),
+        ("prompt,completion,image\na,b,cat.png\n", "Only text"),
+        ("question,answer\na,b\n", "none of the usual columns"),
+    ],
+)
+def test_a_spreadsheet_of_chats_is_refused_with_its_real_fault(content, cause):
+    with pytest.raises(DataError, match=cause):
+        chats(write("a.csv", content)).summary()

@@ -1,12 +1,12 @@
 """Reads a table as conversations. Its columns tell which form they have."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..basics.errors import MAX_RECORD_CHARS, DataError, too_long
+from .delimited import DelimitedFile
 from .messages import MalformedError, Message, messages_in, parsed, text_of, tools_in
 from .reading import Column
 from .source import Source
@@ -62,7 +62,7 @@ def context_of(source: Source) -> object:
     """What a part of a file takes from the file's beginning."""
     if not isinstance(source, Table) or source.objects() is not None:
         return None
-    table = _with_columns(source)
+    table, _ = _with_columns(source)
     return table.reading.columns, table.context(len(table.reading.columns))
 
 
@@ -71,7 +71,7 @@ def _records(source: Source) -> Iterator[tuple[int, Any]]:
         raise DataError(f"{source.name} is plain text, and chats need a table, such as JSON Lines. {_KNOWN}")
     if (objects := source.objects()) is not None:
         return objects
-    table = _with_columns(source)
+    table, _ = _with_columns(source)
     names = list(map(str, table.reading.columns))
     rows = (row for columns in table.columns(len(names)) for row in zip(*(c.texts() for c in columns), strict=True))
     first = 1 + source.reading.skip_rows + bool(source.reading.header or isinstance(table.reading.columns[0], str))
@@ -82,19 +82,26 @@ def _columns_of(source: Any) -> tuple[Column, ...]:
     """As its records name them."""
     if source.objects() is not None:
         return tuple(source.reading.columns)
-    return tuple(map(str, _with_columns(source).reading.columns))
+    return tuple(map(str, _with_columns(source)[1]))
 
 
-def _with_columns(table: Any) -> Any:
-    """A table of text alone, with the columns to read."""
-    if table.reading.columns:
-        return table
-    for form in _FORMS if table.is_on_disk else [(0, 1)]:
-        with suppress(DataError):
-            chosen = replace(table, reading=replace(table.reading, columns=form)).refined()
-            next(chosen.columns(len(form)), None)
-            return chosen
-    raise DataError(f"{table.name} has none of the usual columns. {_KNOWN}")
+def _with_columns(table: Any) -> tuple[Any, tuple[Column, ...]]:
+    """A table of text alone, with all the columns to read; and those of them that hold the conversation."""
+    form, beside = tuple(table.reading.columns), list[str]()
+    if isinstance(table, DelimitedFile) and all(isinstance(column, str) for column in form):
+        form, beside = _named_in_header(table, form)
+    form = form or (0, 1)
+    return replace(table, reading=replace(table.reading, columns=(*form, *beside))).refined(), form
+
+
+def _named_in_header(file: DelimitedFile, given: tuple[Any, ...]) -> tuple[tuple[Column, ...], list[str]]:
+    for names in file.possible_headers():
+        for form in [given] if given else _FORMS:
+            if all(places := [places_of(column, names) for column in form]):
+                return form, [name for name in _BESIDE + _MEDIA if places_of(name, names) not in ([], *places)]
+    if not given:
+        raise DataError(f"{file.name} has none of the usual columns. {_KNOWN}")
+    return given, []
 
 
 def _chat(record: dict[str, Any], columns: tuple[Column, ...], line: int) -> Chat:

@@ -46,8 +46,7 @@ class DelimitedFile(File, Table):
         """Where named columns are found in only one way of reading the file, that is the way."""
         if not (named := [column for column in self.reading.columns if isinstance(column, str)]):
             return self
-        lines = next(whole_lines(self, skipped=self.reading.skip_rows), b"")[:100_000].decode(errors="ignore")
-        opening = lines.replace("\r", " ").split("\n")[:_SAMPLE_LINES]
+        opening = self._opening()
 
         def has_columns(delimiter: str, *, quoted: bool) -> bool:
             rows = (
@@ -63,6 +62,16 @@ class DelimitedFile(File, Table):
         return self.read_as(
             CsvFile, reading=replace(self.reading, delimiter=ways[0] if len(ways) == 1 else self.delimiter)
         )
+
+    def possible_headers(self) -> Iterator[list[str]]:
+        """Its first lines in order, each split at every separator that the file might have."""
+        for line in self.whole._opening():
+            for separator in self.delimiter + _SEPARATORS:
+                yield next(csv.reader([line], delimiter=separator))
+
+    def _opening(self) -> list[str]:
+        lines = next(whole_lines(self, skipped=self.reading.skip_rows), b"")[:100_000].decode(errors="ignore")
+        return lines.replace("\r", " ").split("\n")[:_SAMPLE_LINES]
 
     def context(self, count: int) -> object:
         return None if self.starts_file else self._shape(count)
