@@ -1,6 +1,5 @@
 """The commands as whole processes, on few lines and on many. Reading their peak memory needs Linux."""
 
-import os
 import random
 import subprocess
 import sys
@@ -9,7 +8,14 @@ from pathlib import Path
 
 from . import texts
 
-_BRIEF = "--trainer.max_steps 200 --trainer.val_check_interval 100 --trainer.limit_val_batches 1 --keep 2"
+_BRIEF = "--trainer.max_steps 200 --trainer.val_check_interval 80 --trainer.limit_val_batches 1 --keep 2"
+# A process's `ru_maxrss` starts at its parent's, so the command reads its own peak.
+_COMMAND = """
+from seqfeed.cli import main
+
+main()
+print(next(int(line.split()[1]) >> 10 for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
 
 
 def commands(folder: Path) -> None:
@@ -35,11 +41,8 @@ def commands(folder: Path) -> None:
 
 
 def _measured(folder: Path, command: str) -> None:
-    start, log = time.perf_counter(), folder / "errors.txt"
-    with log.open("w") as errors:
-        arguments = [sys.executable, "-m", "seqfeed.train", *command.split()]
-        process = subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(log.read_text())
-    print(f"  {time.perf_counter() - start:6.1f} s {usage.ru_maxrss / 1024:6.0f} MB  {command}", flush=True)
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", _COMMAND, *command.split()], cwd=folder, capture_output=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr.decode())
+    print(f"  {time.perf_counter() - start:6.1f} s {int(done.stdout.split()[-1]):6} MB  {command}", flush=True)

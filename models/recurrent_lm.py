@@ -58,7 +58,7 @@ class LanguageModel(CausalModel):
             tie_weights: Use the embedding as the output layer too.
             softmax: full, or adaptive, which is several times faster on a large vocabulary.
             cutoffs: Where the adaptive softmax's clusters begin. Those beyond the vocabulary are ignored.
-            cache_size: Outside training, favour tokens that followed like states within this many steps. 0 is off.
+            cache_size: In scoring, favour tokens that followed similar states within this many steps. 0 is off.
             cache_share: That cache's share of the probability.
             cache_sharpness: How much more it trusts a state that is more alike.
         """
@@ -115,17 +115,11 @@ class LanguageModel(CausalModel):
         self._history = self._pointer.extended(earlier, hidden.detach(), batch.inputs, batch.reset)
         return self._pointer.mixed(self._history, log_probs, targets)
 
-    def _read_on(self, ids: list[int], memory: tuple[State, History | None] | None) -> tuple[Tensor, Any]:
-        (state, history), unread = (
-            memory or (None, None),
-            torch.tensor([ids[-1:] if memory else ids], device=self.device),
-        )
-        outputs, state = run_rnn(self.rnn, self.embedding(unread), state)
-        log_probs = self.output((hidden := self.projection(outputs))[:, -1:])
-        if self._pointer.size:
-            history = self._pointer.extended(history, hidden, unread, torch.zeros_like(unread, dtype=torch.bool))
-            log_probs = self._pointer.mixed(history, log_probs)
-        return log_probs[0, 0], (state, history)
+    def _read_on(self, ids: list[int], memory: State | None) -> tuple[Tensor, Any]:
+        """Without the cache, which would feed on its own samples until they are one word."""
+        unread = torch.tensor([ids if memory is None else ids[-1:]], device=self.device)
+        outputs, state = run_rnn(self.rnn, self.embedding(unread), memory)
+        return self.output(self.projection(outputs[:, -1:]))[0, 0], state
 
 
 class _Carried(nn.Module):

@@ -319,10 +319,7 @@ def test_the_cache_is_a_distribution_that_helps_on_text_that_repeats():
     torch.testing.assert_close(
         cached.losses(next(iter(at_once.val_dataloader())))[0, : len(targets)].detach(), losses[1]
     )
-    ids, memory = data.tokenizer.encode(text), None
-    for length in range(100, 104):
-        written, memory = cached._read_on(ids[:length], memory)
-        torch.testing.assert_close(written.detach(), log_probs[length - 1], atol=0.02, rtol=0)
+    assert cached.generate("w1", 40, seed=1) == plain.generate("w1", 40, seed=1)
 
 
 @pytest.mark.usefixtures("run")
