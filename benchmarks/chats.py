@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import tempfile
 import time
 from collections.abc import Iterable
@@ -22,6 +21,7 @@ from .delivering import batches_in
 from .timing import compare
 
 _MODEL, _ROW = "HuggingFaceTB/SmolLM2-135M-Instruct", 1024
+_MOST_TOKENS = 300
 _QUIET: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
 
 
@@ -87,11 +87,13 @@ def learning(folder: Path) -> None:
     (before,) = trainer.validate(model, data, verbose=False)
     trainer.fit(model, data)
     answers = [
-        model.generate(question["content"], 300, temperature=0) for question, _ in islice(reversed(exchanges), 8)
+        model.generate(question["content"], _MOST_TOKENS, temperature=0)
+        for question, _ in islice(reversed(exchanges), 8)
     ]
-    ended = sum(bool(re.search(r"\n#### [\d,.-]+$", answer)) for answer in answers)
     print(f"\nHeld-out loss {before['val_loss']:.3f}, then {trainer.callback_metrics['val_loss']:.3f}")
-    print(f"  {ended} of {len(answers)} greedy answers stop by themselves, after their result")
+    print(f"Greedy answers, which are cut off at {_MOST_TOKENS} tokens unless they stop by themselves:")
+    for answer in answers:
+        print(f"  {len(model.tokenizer.encode(answer)):4} tokens, ending {answer[-60:]!r}")
 
 
 def _report(name: str, scored: int, seconds: float, loss: float) -> None:

@@ -30,11 +30,23 @@ _ODD = [
 
 
 @cache
+def _hub_answers():
+    """One try, as a download retries for over 20 s."""
+    from huggingface_hub import get_session, hf_hub_url
+
+    try:
+        get_session().head(hf_hub_url(HUB["gpt2"], "tokenizer.json"), timeout=10)
+    except Exception:
+        return False
+    return True
+
+
+@cache
 def _fetched(name):
     from huggingface_hub import hf_hub_download
 
     try:
-        return hf_hub_download(HUB[name], "tokenizer.json")
+        return hf_hub_download(HUB[name], "tokenizer.json") if _hub_answers() else ConnectionError("no network")
     except Exception as error:
         return error
 

@@ -108,7 +108,8 @@ def test_a_signal_saves_the_run_and_prints_the_command_that_resumes_it(run, numb
         if model.global_step == 3:
             os.kill(os.getpid(), number)
 
-    options, handler = [*CHARS, "--model.dropout=0.2", "--trainer.max_epochs=1"], signal.getsignal(signal.SIGINT)
+    options = [*CHARS, "--model.dropout=0.2", "--trainer.max_epochs=1"]
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(CharRNN, "on_train_batch_end", interrupt)
         run("fit", *options)

@@ -49,7 +49,7 @@ def test_the_signature_and_the_help_list_every_option_with_its_type(name, capsys
         main(["fit", "--data.help", cls.__name__])
     shown = capsys.readouterr().out
     assert all(f"--data.{option} " in shown or f".{option} " in shown for option in options)
-    assert all(f"\n    {option}: " in cls.__init__.__doc__ for option in options) and "Rarer symbols" in shown
+    assert all(f"\n    {option}: " in cls.__init__.__doc__ for option in options) and "Rarer tokens" in shown
     with pytest.raises(TypeError, match=f"{name}DataModule.*'batchsize'"):
         cls("train.txt", batchsize=3)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import tokenizers
+from pretrained import on_hub
 from support import WHOLE, ids_of, lines, sentences, texts_of, write
 
 from seqfeed.datamodules import ChunkDataModule, DataError, PackedDataModule, StreamDataModule, load_tokenizer
@@ -125,10 +126,7 @@ def test_a_tokenizer_json_gives_its_own_ids(splitter):
 
 
 def test_gpt2_from_the_hub_gives_its_own_ids(tiny_blocks):
-    try:
-        backend = tokenizers.Tokenizer.from_pretrained("openai-community/gpt2")
-    except Exception as error:
-        pytest.skip(f"the Hub can't be reached: {error}")
+    backend = tokenizers.Tokenizer.from_pretrained(on_hub("gpt2").removeprefix("hf:"))
     text = messy_text(3, 20_000)
     data = ChunkDataModule(write("a.txt", text), tokenizer="hf:openai-community/gpt2", **WHOLE)
     assert ids_of(data) == [*backend.encode(text).ids, 50256] and data.vocab_size == 50257
