@@ -14,10 +14,11 @@ from .training.rank_state import CarriesState
 from .training.ranks import from_every_data_rank
 from .training.resume import ExactResume
 from .training.schedules import updates_after_a_change
-from .training.state import stored
+from .training.state import RESUME_KEY, stored
 
 __all__ = [
     "READING_OPTIONS",
+    "RESUME_KEY",
     "Cache",
     "CarriesState",
     "ExactResume",

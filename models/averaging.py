@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from seqfeed.datamodules import DataError
-from seqfeed.datamodules.toolkit import read_checkpoint, same_ids, vocabularies_in
+from seqfeed.datamodules.toolkit import RESUME_KEY, read_checkpoint, same_ids, vocabularies_in
 
 from .loading import checkpoint_at, weights_in
 from .selecting import KEPT_FILES
 
 Location = str | os.PathLike[str]
-_OF_TRAINING = ("optimizer_states", "lr_schedulers", "loops", "callbacks", "seqfeed_resume")
+_OF_TRAINING = ("optimizer_states", "lr_schedulers", "loops", "callbacks", RESUME_KEY)
 
 
 def average_checkpoints(given: Location | Sequence[Location], output: Location) -> list[Path]:

@@ -115,7 +115,7 @@ class LanguageModel(CausalModel):
         self._history = self._pointer.extended(earlier, hidden.detach(), batch.inputs, batch.reset)
         return self._pointer.mixed(self._history, log_probs, targets)
 
-    def _read_on(self, ids: list[int], memory: State | None) -> tuple[Tensor, Any]:
+    def _read_on(self, ids: list[int], memory: State | None) -> tuple[Tensor, State]:
         """Without the cache, which would feed on its own samples until they are one word."""
         unread = torch.tensor([ids if memory is None else ids[-1:]], device=self.device)
         outputs, state = run_rnn(self.rnn, self.embedding(unread), memory)
