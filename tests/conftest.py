@@ -1,9 +1,10 @@
+import gc
 import logging
 import os
 
 import pytest
 import torch
-from support import write_corpus
+from support import ROOT, write_corpus
 
 from seqfeed.cli import main
 
@@ -15,8 +16,13 @@ def pytest_addoption(parser):
 def pytest_configure():
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests/startup"), os.getenv("PYTHONPATH")]))
     for name in "lightning.pytorch", "lightning.fabric", "lightning.pytorch.utilities.rank_zero":
         logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported stays, so no test need walk through it
 
 
 def pytest_runtest_setup(item):
