@@ -21,6 +21,7 @@ from seqfeed.datamodules.toolkit import (
     updates_after_a_change,
 )
 
+from .linear import fastest_linear_layers
 from .metrics import TokenScores
 from .output import OutputLayer
 from .pace import Pace
@@ -87,8 +88,8 @@ class TextModel(LightningModule, ABC):
 
     def losses(self, batch: Any) -> Tensor:
         """`[B, T]`: each target's cross-entropy, or zero. Never under autocast, so that scores compare."""
-        with torch.autocast(self.device.type, enabled=False):
-            return self.output.losses(self.hidden_states(batch), batch)
+        with torch.autocast(self.device.type, enabled=False), fastest_linear_layers(self):
+            return self._losses(batch)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         loss = self._summed_loss(batch)
@@ -189,11 +190,14 @@ class TextModel(LightningModule, ABC):
     def _inferring(self) -> Iterator[None]:
         was_training = self.training
         try:
-            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            with torch.no_grad(), torch.autocast(self.device.type, enabled=False), fastest_linear_layers(self):
                 self.eval()
                 yield
         finally:
             self.train(was_training)
+
+    def _losses(self, batch: Any) -> Tensor:
+        return self.output.losses(self.hidden_states(batch), batch)
 
     def _summed_loss(self, batch: Any) -> Tensor:
         return self.output.summed_loss(self.hidden_states(batch), batch, self.hparams.get("label_smoothing", 0.0))

@@ -16,6 +16,7 @@ from .sampling import Sampling
 
 MAX_LINE_TOKENS = 100_000
 _TOKENS_AT_ONCE = 4096
+_SAMPLES_AT_ONCE, _SAMPLED_TOKENS_AT_ONCE = 256, 1 << 14
 
 Prompt = str | list[dict[str, Any]]
 
@@ -24,8 +25,15 @@ class CausalModel(TextModel):
     size_options = ("vocab_size",)
 
     @abstractmethod
-    def _read_on(self, ids: list[int], memory: Any) -> tuple[Tensor, Any]:
-        """The log-probabilities after `ids`, and the memory for the next call, which adds one id. It starts as None."""
+    def _read_on(self, rows: list[list[int]], memory: Any) -> tuple[Tensor, Any]:
+        """`[rows, V]`: the log-probabilities after rows of equally many ids.
+
+        It also gives the memory for the next call, which adds one id to each row. That starts as None.
+        """
+
+    @abstractmethod
+    def _memory_of(self, rows: Tensor, memory: Any) -> Any:
+        """The memory of only these rows. One may be named several times."""
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -66,7 +74,7 @@ class CausalModel(TextModel):
         check_count(0, max_tokens=max_tokens)
         check_count(num_samples=num_samples)
         sampling = Sampling(temperature, top_k, top_p, seed)
-        samples = [self._sample(prompt, max_tokens, sampling) for _ in range(num_samples or 1)]
+        samples = self._samples(prompt, num_samples or 1, max_tokens, sampling)
         return samples if num_samples else samples[0]
 
     def score(self, lines: Sequence[Any]) -> list[LineScore]:
@@ -115,36 +123,49 @@ class CausalModel(TextModel):
                 raise LineError(number, f"can't be scored. {error}") from None
             yield ids[:-1], [token if is_scored else UNSCORED for token, is_scored in zip(ids, scored, strict=True)][1:]
 
-    def _sample(self, prompt: Prompt, max_tokens: int, sampling: Sampling) -> str:
+    def _samples(self, prompt: Prompt, count: int, max_tokens: int, sampling: Sampling) -> list[str]:
         tokenizer, framed = self.tokenizer, self._data_format["framed"]
         if self.is_for_chats:
             chatting = chatting_with(tokenizer)
-            return tokenizer.decode(
-                self._written(chatting.prompt_ids(prompt), max_tokens, chatting.end_ids, sampling)
-            ).strip()
+            answers = self._written(chatting.prompt_ids(prompt), count, max_tokens, chatting.end_ids, sampling)
+            return [tokenizer.decode(answer).strip() for answer in answers]
         if not isinstance(prompt, str):
             raise DataError("This model wasn't trained on chats. Give it text as its prompt.")
         given = tokenizer.encode(prompt)
         opening = tokenizer.vocab_size - 1 if tokenizer.line_end_id is None else tokenizer.line_end_id
         ids = [tokenizer.special_ids["bos"], *given] if framed else given or [opening]
-        written = self._written(ids, max_tokens, [tokenizer.eos_id] * framed, sampling)
+        written = self._written(ids, count, max_tokens, [tokenizer.eos_id] * framed, sampling)
         # The prompt is returned as it was written, though its ids may have lost something.
-        added = tokenizer.decode(given + written)[len(tokenizer.decode(given)) :]
-        return prompt + (added.lstrip(" ") if tokenizer.token_separator and prompt[-1:].isspace() else added)
+        prompt_end, has_space = len(tokenizer.decode(given)), tokenizer.token_separator and prompt[-1:].isspace()
+        added = (tokenizer.decode(given + each)[prompt_end:] for each in written)
+        return [prompt + (text.lstrip(" ") if has_space else text) for text in added]
 
-    def _written(self, given: list[int], most: int, ends: list[Any], sampling: Sampling) -> list[int]:
-        tokenizer, ids, memory = self.tokenizer, list(given), None
-        unwritable = {tokenizer.pad_id, tokenizer.bos_id, tokenizer.unk_id if tokenizer.is_characters else None}
-        banned = [token for token in unwritable - {tokenizer.eos_id, *ends} if token is not None]
+    def _written(self, given: list[int], count: int, most: int, ends: list[Any], sampling: Sampling) -> list[list[int]]:
+        """`count` continuations of the given ids, each without the one of the `ends` that stopped it."""
+        samples = [list(given) for _ in range(count)]
+        at_once = min(max(_SAMPLED_TOKENS_AT_ONCE // (len(given) + most), 1), _SAMPLES_AT_ONCE)
         with self._inferring():
-            for _ in range(most):
-                log_probs, memory = self._read_on(ids, memory)
-                log_probs = log_probs[: tokenizer.vocab_size].cpu()
-                log_probs[banned] = -torch.inf
-                if (token := int(sampling.draw(log_probs[None]))) in ends:
-                    break
-                ids.append(token)
-        return ids[len(given) :]
+            for first in range(0, count, at_once):
+                self._write_on(samples[first : first + at_once], most, ends, sampling)
+        return [ids[len(given) :] for ids in samples]
+
+    def _write_on(self, rows: list[list[int]], most: int, ends: list[Any], sampling: Sampling) -> None:
+        """Append to rows that begin alike. That beginning is read once, and a row that has ended is read no more."""
+        tokenizer, unread, memory = self.tokenizer, rows[:1], None
+        unwritable = {tokenizer.pad_id, tokenizer.bos_id, tokenizer.unk_id if tokenizer.is_characters else None}
+        banned = torch.tensor(sorted(unwritable - {None, tokenizer.eos_id, *ends}), dtype=torch.int64)
+        for _ in range(most):
+            log_probs, memory = self._read_on(unread, memory)
+            log_probs = log_probs[:, : tokenizer.vocab_size].cpu().index_fill_(1, banned, -torch.inf)
+            tokens = sampling.draw(log_probs.expand(len(rows), -1)).tolist()
+            if not (going := [row for row, token in enumerate(tokens) if token not in ends]):
+                return
+            for row in going:
+                rows[row].append(tokens[row])
+            if len(going) != len(unread):
+                parents = going if len(unread) > 1 else [0] * len(going)
+                memory = self._memory_of(torch.tensor(parents, device=self.device), memory)
+            rows = unread = [rows[row] for row in going]
 
     def _format_of(self, data: Any) -> dict[str, Any]:
         framed = data.layout.has_records and data.tokenizer.bos_id is not None

@@ -9,6 +9,8 @@ from torch.nn import functional
 
 from seqfeed.datamodules import LMBatch, PairBatch
 
+from .linear import linear
+
 _FEWEST_ROWS = 512  # with fewer, adding up the weights' gradient costs more than the products
 
 
@@ -25,7 +27,7 @@ def linear_losses(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor)
     """Each row's cross-entropy of `linear(hidden, weight, bias)`."""
     losses = hidden.new_empty(len(hidden), dtype=torch.float32)
     for rows in _row_chunks(hidden, weight):
-        logits = functional.linear(hidden[rows], weight, bias).float()
+        logits = linear(hidden[rows], weight, bias).float()
         losses[rows] = functional.cross_entropy(logits, targets[rows], reduction="none")
     return losses
 

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from seqfeed.datamodules import LMBatch, PairBatch
 
 from .devices import copies_without_waiting
+from .linear import linear
 from .loss import linear_losses, summed_linear_loss
 
 
@@ -25,7 +25,7 @@ class OutputLayer(nn.Module):
 
     def forward(self, hidden: Tensor) -> Tensor:
         """Log-probabilities of the whole vocabulary."""
-        head, *tails = (functional.linear(hidden, *layer).float().log_softmax(-1) for layer in self._softmaxes())
+        head, *tails = (linear(hidden, *layer).float().log_softmax(-1) for layer in self._softmaxes())
         if not tails:
             return head
         frequent = self._bounds[1]

@@ -57,10 +57,13 @@ class PretrainedLM(CausalModel):
     def described_by(cls, checkpoint: dict[str, Any], options: dict[str, Any]) -> Self:
         """From the checkpoint alone, without the Hub."""
         from transformers import AutoConfig, AutoModelForCausalLM
+        from transformers.initialization import no_init_weights
 
         # A config could name a kernel to fetch.
         saved = {name: each for name, each in checkpoint[MODEL_KEY]["config"].items() if "implementation" not in name}
-        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**saved), trust_remote_code=False)
+        with no_init_weights():
+            model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**saved), trust_remote_code=False)
+        model.tie_weights()
         return cls(**options | {"pretrained": model})
 
     @classmethod
@@ -90,9 +93,8 @@ class PretrainedLM(CausalModel):
             raise DataError(f"{type(self.model).__name__} can't keep packed records apart. Pass batch.unpacked().")
         return self._logits(batch).float().log_softmax(-1)
 
-    def losses(self, batch: LMBatch) -> Tensor:
-        with torch.autocast(self.device.type, enabled=False):
-            losses = self._losses_of_scored(batch)
+    def _losses(self, batch: LMBatch) -> Tensor:
+        losses = self._losses_of_scored(batch)
         return losses.new_zeros(batch.mask.shape).masked_scatter(batch.mask, losses)
 
     def _summed_loss(self, batch: LMBatch) -> Tensor:
@@ -119,13 +121,22 @@ class PretrainedLM(CausalModel):
     def _window(self) -> int | None:
         return getattr(self.model.config, "max_position_embeddings", None)
 
-    def _read_on(self, ids: list[int], memory: dict[str, Any] | None) -> tuple[Tensor, dict[str, Any]]:
-        limit = self._window or len(ids)
-        memory = memory if memory and len(ids) <= limit else {}
-        unread = torch.tensor([ids[-1:] if memory else ids[-limit:]], device=self.device)
-        output = self.model(input_ids=unread, use_cache=True, **memory)
+    def _read_on(self, rows: list[list[int]], memory: dict[str, Any] | None) -> tuple[Tensor, dict[str, Any]]:
+        limit = self._window or len(rows[0])
+        memory = memory if memory and len(rows[0]) <= limit else {}
+        unread = torch.tensor([ids[-1 if memory else -limit :] for ids in rows], device=self.device)
+        # A prompt's logits would take more memory than all else.
+        with self.model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:]):
+            output = self.model(input_ids=unread, use_cache=True, **memory)
         cache = {name: value for name, value in output.items() if name in ("cache", "past_key_values")}
-        return output.logits[0, -1].float().log_softmax(0), cache
+        return output.logits[:, -1].float().log_softmax(1), cache
+
+    def _memory_of(self, rows: Tensor, memory: dict[str, Any]) -> dict[str, Any]:
+        """A cache that can't choose rows is dropped, and made again by the next step."""
+        memory = {name: cache for name, cache in memory.items() if hasattr(cache, "reorder_cache")}
+        for cache in memory.values():
+            cache.reorder_cache(rows)
+        return memory
 
     def _misfit(self, tokenizers: list[Tokenizer]) -> str | None:
         (tokenizer,) = tokenizers

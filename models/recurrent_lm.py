@@ -14,7 +14,7 @@ from .language import CausalModel
 from .layers import Dropout, Embedding, LockedDropout
 from .output import OutputLayer
 from .pointer import History, Pointer
-from .resets import State, run_rnn
+from .resets import State, run_to_decode, state_of
 from .state import StateCarrier
 
 _CELLS: dict[str, Any] = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}
@@ -99,10 +99,9 @@ class LanguageModel(CausalModel):
     def forward(self, batch: LMBatch) -> Tensor:
         return self._with_cache(self.output(hidden := self.hidden_states(batch)), hidden, batch)
 
-    def losses(self, batch: LMBatch) -> Tensor:
-        with torch.autocast(self.device.type, enabled=False):
-            losses = self.output.losses(hidden := self.hidden_states(batch), batch)
-            return -self._with_cache(-losses, hidden, batch, batch.targets) * batch.mask
+    def _losses(self, batch: LMBatch) -> Tensor:
+        losses = self.output.losses(hidden := self.hidden_states(batch), batch)
+        return -self._with_cache(-losses, hidden, batch, batch.targets) * batch.mask
 
     @property
     def _window(self) -> None:
@@ -115,11 +114,14 @@ class LanguageModel(CausalModel):
         self._history = self._pointer.extended(earlier, hidden.detach(), batch.inputs, batch.reset)
         return self._pointer.mixed(self._history, log_probs, targets)
 
-    def _read_on(self, ids: list[int], memory: State | None) -> tuple[Tensor, State]:
+    def _read_on(self, rows: list[list[int]], memory: State | None) -> tuple[Tensor, State]:
         """Without the cache, which would feed on its own samples until they are one word."""
-        unread = torch.tensor([ids if memory is None else ids[-1:]], device=self.device)
-        outputs, state = run_rnn(self.rnn, self.embedding(unread), memory)
-        return self.output(self.projection(outputs[:, -1:]))[0, 0], state
+        unread = torch.tensor([ids if memory is None else ids[-1:] for ids in rows], device=self.device)
+        outputs, state = run_to_decode(self.rnn, self.embedding(unread), memory)
+        return self.output(self.projection(outputs[:, -1])), state
+
+    def _memory_of(self, rows: Tensor, memory: State) -> State:
+        return state_of(rows, memory)
 
 
 class _Carried(nn.Module):

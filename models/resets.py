@@ -20,6 +20,22 @@ def run_rnn(rnn: nn.RNNBase, inputs: Tensor | PackedSequence, state: State | Non
     return outputs, last if isinstance(last, tuple) else (last,)
 
 
+def run_to_decode(rnn: nn.RNNBase, inputs: Tensor, state: State | None) -> tuple[Tensor, State]:
+    """`run_rnn` without dropout. For a single step, the fused LSTM spends longer arranging weights than computing."""
+    if inputs.shape[1] > 1 or not isinstance(rnn, nn.LSTM):
+        return run_rnn(rnn, inputs, state)
+    state = state or (inputs.new_zeros(rnn.num_layers, len(inputs), rnn.hidden_size),) * 2
+    hidden, layers = inputs[:, 0], []
+    for weights, *before in zip(rnn.all_weights, *state, strict=True):
+        hidden, cell = torch.lstm_cell(hidden, before, *weights)
+        layers.append((hidden, cell))
+    return hidden[:, None], tuple(map(torch.stack, zip(*layers, strict=True)))
+
+
+def state_of(rows: Tensor, state: State) -> State:
+    return tuple(part.index_select(1, rows) for part in state)
+
+
 def run_with_resets(rnn: nn.RNNBase, inputs: Tensor, reset: Tensor, state: State | None) -> tuple[Tensor, State]:
     """`reset` is on the CPU, and its first column is the caller's to obey."""
     state = state and tuple(part.to(inputs.dtype) for part in state)

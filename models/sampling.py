@@ -9,6 +9,8 @@ from torch import Tensor
 from seqfeed.datamodules import DataError
 from seqfeed.datamodules.toolkit import check_count
 
+_USUAL_NUCLEUS = 512
+
 
 @dataclass(frozen=True)
 class Sampling:
@@ -37,17 +39,29 @@ class Sampling:
         """A token for each row of `[rows, V]`. They are drawn on the CPU, so that a seed means the same anywhere."""
         if self.temperature == 0:
             return log_probs.argmax(1)
-        (rows, size), tokens = log_probs.shape, None
-        if self.top_k or self.top_p:
-            log_probs, tokens = log_probs.topk(min(self.top_k or size, size))
-        cumulative = (log_probs.cpu().double() / self.temperature).softmax(1).cumsum(1)
+        probabilities, tokens = self._candidates(log_probs)
+        cumulative = probabilities.cumsum(1)
         total = cumulative[:, -1:]
         if self.top_p:
             last = (cumulative < self.top_p).sum(1, keepdim=True).clamp(max=cumulative.shape[1] - 1)
             total = cumulative.gather(1, last)
-        points = torch.rand(rows, 1, dtype=torch.float64, generator=self._generator) * total
-        places = torch.searchsorted(cumulative, points, right=True).to(log_probs.device)
-        return (places if tokens is None else tokens.gather(1, places))[:, 0]
+        points = torch.rand(len(total), 1, dtype=torch.float64, generator=self._generator) * total
+        places = torch.searchsorted(cumulative, points, right=True)
+        return (places if tokens is None else tokens.cpu().gather(1, places))[:, 0].to(log_probs.device)
+
+    def _candidates(self, log_probs: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Their probabilities, and if they are sorted with the likeliest first, their tokens."""
+        size, tokens = log_probs.shape[1], None
+        if self.top_k:
+            log_probs, tokens = log_probs.topk(min(self.top_k, size))
+        probabilities = (log_probs.cpu().double() / self.temperature).softmax(1)
+        if self.top_k or not self.top_p:
+            return probabilities, tokens
+        # Sorting a whole vocabulary is slow, and seldom needed.
+        count = _USUAL_NUCLEUS
+        while (likeliest := probabilities.topk(min(count, size))).values.sum(1).min() < self.top_p and count < size:
+            count *= 16
+        return likeliest.values, likeliest.indices
 
     @cached_property
     def _generator(self) -> torch.Generator | None:

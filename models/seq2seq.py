@@ -12,7 +12,7 @@ from seqfeed.datamodules.toolkit import check_count
 from .attention import Memory, SourceAttention
 from .layers import Dropout, Embedding
 from .output import OutputLayer
-from .resets import run_rnn
+from .resets import State, run_rnn, run_to_decode, state_of
 from .translator import Translator
 
 
@@ -20,10 +20,10 @@ from .translator import Translator
 class _States:
     """Each decoder layer's hidden and cell state."""
 
-    layers: dict[int, list[Tensor]] = field(default_factory=dict)
+    layers: dict[int, State] = field(default_factory=dict)
 
     def select(self, rows: Tensor) -> "_States":
-        return _States({layer: [part[rows] for part in state] for layer, state in self.layers.items()})
+        return _States({layer: state_of(rows, state) for layer, state in self.layers.items()})
 
 
 class Seq2Seq(Translator):
@@ -98,10 +98,8 @@ class Seq2Seq(Translator):
         lstm: Any = self.decoder[layer]
         if past is None:
             return _outputs(lstm, inputs)
-        # For a single step the fused kernel spends longer arranging its weights than computing.
-        state = past.layers.get(layer) or [inputs.new_zeros(len(inputs), lstm.hidden_size)] * 2
-        past.layers[layer] = list(torch.lstm_cell(inputs[:, 0], state, *lstm.all_weights[0]))
-        return past.layers[layer][0][:, None]
+        outputs, past.layers[layer] = run_to_decode(lstm, inputs, past.layers.get(layer))
+        return outputs
 
     def _empty_past(self) -> _States:
         return _States()

@@ -50,11 +50,14 @@ class TransformerLM(CausalModel):
         hidden: Tensor = self.transformer(self.embedding(batch.inputs), mask)
         return hidden
 
-    def _read_on(self, ids: list[int], memory: Cache | None) -> tuple[Tensor, Cache]:
-        window, unread = self._data_format["window"], ids[-1:]
+    def _read_on(self, rows: list[list[int]], memory: Cache | None) -> tuple[Tensor, Cache]:
+        window, unread = self._data_format["window"], 1
         if memory is None:
-            memory, unread = Cache(), ids[-window:]
+            memory, unread = Cache(), window
         elif memory.length >= window:  # training never looked further back, so start again from the last half
-            memory, unread = Cache(), ids[-window // 2 :]
-        hidden = self.transformer(self.embedding(torch.tensor([unread], device=self.device)), cache=memory)
-        return self.output(hidden[0, -1]), memory
+            memory, unread = Cache(), -(-window // 2)
+        inputs = torch.tensor([ids[-unread:] for ids in rows], device=self.device)
+        return self.output(self.transformer(self.embedding(inputs), cache=memory)[:, -1]), memory
+
+    def _memory_of(self, rows: Tensor, memory: Cache) -> Cache:
+        return memory.select(rows)
