@@ -76,6 +76,10 @@ class Start:
             sections["data"]["init_args"] = _for_new_data(self.data_options, arguments)
         return [*as_config(**sections), *first, *arguments]
 
+    def under_configs(self, arguments: list[str]) -> list[str] | None:
+        """The arguments with the checkpoint's model below any config files, to tell what of those it overrides."""
+        return None if self.is_new_run or not value_places(arguments, *CONFIG_FLAGS) else [*self._model(), *arguments]
+
     def _model(self, *, shape_only: bool = False) -> list[str]:
         described = described_model(self.checkpoint)
         assert described is not None

@@ -83,6 +83,8 @@ class TrainingCLI(LightningCLI):
                 self._start = Start.at(self._options.init_from, is_new_run=True)
         if self._start:
             self.config = parser.parse_args([self._command, *self._start.completed(self._command, arguments)])
+            if configured := self._start.under_configs(arguments):
+                _tell_what_is_overridden(parser.parse_args([self._command, *configured])[self._command], self._options)
             self._options.ckpt_path = None  # else LightningCLI would put the checkpoint's options above the user's own
 
     def before_instantiate_classes(self) -> None:
@@ -228,6 +230,14 @@ class TrainingCLI(LightningCLI):
     @property
     def _options(self) -> Any:
         return self.config[self._command]
+
+
+def _tell_what_is_overridden(configured: Any, used: Any) -> None:
+    """The run may have had a flag that this job lacks, so a config can't be taken as a wish for a change."""
+    for name, value in configured.model.get("init_args", {}).items():
+        if name not in SIZES and (kept := used.model.init_args.get(name, value)) != value:
+            notice = f"The checkpoint's {name}, {kept}, overrides the config's {value}. Pass --model.{name} to set it."
+            print(printable(notice), file=sys.stderr)
 
 
 def _class_of(section: Any) -> Any:

@@ -34,15 +34,35 @@ def monitored(score: str) -> dict[str, Any]:
     return {"monitor": f"val_{score}" if kind in Translator.scores_logged else score, "mode": modes[0]}
 
 
+def _validation_fingerprints(trainer: Trainer) -> list[str] | None:
+    data = getattr(trainer, "datamodule", None)
+    if isinstance(data, TextDataModule) and data.has_split("val"):
+        return sorted(part.fingerprint for part in data.parts("val"))
+    return None
+
+
 class Patience(EarlyStopping):
-    """Stops after this many validations without a better `best` score. A resumed run may be given more."""
+    """Stops after this many validations without a better `best` score. A resumed run may be given more.
+
+    It counts afresh if that run has other validation data, whose scores don't compare with the earlier ones.
+    """
 
     def __init__(self, patience: int, best: str = "loss") -> None:
         check_count(patience=patience)
         super().__init__(patience=patience, check_on_train_epoch_end=False, **monitored(best))
+        self._scored_on: list[str] | None = None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        before, self._scored_on = self._scored_on, _validation_fingerprints(trainer)
+        if before not in (None, self._scored_on):
+            self.wait_count, self.best_score = 0, torch.tensor(torch.inf if self.mode == "min" else -torch.inf)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"scored_on": self._scored_on}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict | {"patience": self.patience})
+        self._scored_on = state_dict.get("scored_on")
         if self.stopping_reason is EarlyStoppingReason.PATIENCE_EXHAUSTED and self.wait_count < self.patience:
             self.stopping_reason = EarlyStoppingReason.NOT_STOPPED
 
@@ -73,9 +93,7 @@ class BestCheckpoints(ModelCheckpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
-        data = getattr(trainer, "datamodule", None)
-        if isinstance(data, TextDataModule) and data.has_split("val"):
-            self._scored_on = sorted(part.fingerprint for part in data.parts("val"))
+        self._scored_on = _validation_fingerprints(trainer)
         if trainer.ckpt_path:
             kept = trainer.strategy.broadcast(
                 self._brought_from(Path(trainer.ckpt_path).parent) if trainer.is_global_zero else []

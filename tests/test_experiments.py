@@ -15,6 +15,7 @@ from lightning.pytorch.loggers import CSVLogger
 from support import data_of, lines, model_for, sentences, trainer_with, write
 from test_commands import CHARS, LAST, PAIRS, SAVED, same_checkpoints
 
+from seqfeed.cli import main
 from seqfeed.datamodules import DataError, PackedDataModule, ParallelDataModule, StreamDataModule, Texts
 from seqfeed.models import BestCheckpoints, LastCheckpoint, Patience, Sampling, average_checkpoints, load_model
 
@@ -42,8 +43,8 @@ class Scripted(Callback):
         module.log("accuracy", float(self.scores[trainer.current_epoch]))
 
 
-def fit_scripted(folder, scores, *callbacks, path=None):
-    data = data_of("chunk")
+def fit_scripted(folder, scores, *callbacks, path=None, **data_options):
+    data = data_of("chunk", **data_options)
     options = {"max_epochs": len(scores), "limit_train_batches": 1, "enable_checkpointing": True}
     trainer = trainer_with(Scripted(scores), *callbacks, LastCheckpoint(), default_root_dir=folder, **options)
     trainer.fit(model_for(data), data, ckpt_path=path)
@@ -72,6 +73,24 @@ def test_patience_counts_on_after_a_resume_and_can_be_raised():
     for folder, earlier, patience, last in ("b", "a", 3, 5), ("c", "b", 5, 7):
         callbacks = Patience(patience, "accuracy"), BestCheckpoints("accuracy")
         assert fit_scripted(folder, scores, *callbacks, path=f"{earlier}/checkpoints/last.ckpt")["last.ckpt"] == last
+
+
+@pytest.mark.usefixtures("run")
+def test_patience_and_the_best_start_afresh_on_other_validation_data():
+    scores = [5, 9, 7, 1, 2, 3, 1, 1, 1]
+    fit_scripted("a", scores[:3], Patience(2, "accuracy"), BestCheckpoints("accuracy"))
+    callbacks = Patience(2, "accuracy"), BestCheckpoints("accuracy")
+    kept = fit_scripted("b", scores, *callbacks, path="a/checkpoints/last.ckpt", val="val.target.txt")
+    assert kept == {"best.ckpt": 6, "last.ckpt": 8}
+
+
+def test_a_config_that_the_checkpoint_overrides_is_told(run, capsys):
+    run("fit", *CHARS, "--trainer.max_epochs=1", "--model.lr=0.02")
+    config = Path("lightning_logs/version_0/config.yaml").read_text()
+    for lr, flags, count in (0.02, [], 0), (0.5, [], 1), (0.5, ["--model.lr=0.1"], 0):
+        main(["fit", "--config", write("a.yaml", config.replace("lr: 0.02", f"lr: {lr}")), "--ckpt_path", LAST, *flags])
+        notices = [line for line in capsys.readouterr().err.splitlines() if "overrides" in line]
+        assert notices == ["The checkpoint's lr, 0.02, overrides the config's 0.5. Pass --model.lr to set it."] * count
 
 
 def test_the_flags_survive_a_resume_and_a_finished_run_says_so(run):
