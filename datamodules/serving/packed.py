@@ -8,7 +8,6 @@ import numpy as np
 from ..basics.arrays import Array, every_place
 from ..basics.spread import Spread
 from ..corpus.corpus import Corpus
-from ..plans.base import Plan
 from ..plans.mixed_rows import MixedPackedPlan
 from ..plans.packed import Filling, PackedPlan
 from .base import Server
@@ -19,12 +18,14 @@ from .dealing import Placement, with_filler
 _TOKENS_COPIED_AT_ONCE = 1 << 19
 
 
-class RunServer(Server):
+class PackedServer(Server):
     """Copies runs of ids into rows. They may also be vectors, which have no id for padding, and so come with a mask."""
+
+    plan: PackedPlan | MixedPackedPlan
 
     def __init__(
         self,
-        plan: Plan,
+        plan: PackedPlan | MixedPackedPlan,
         corpus: Corpus,
         pad: int,
         skipped: dict[str, int] | None = None,
@@ -39,6 +40,20 @@ class RunServer(Server):
     @property
     def _ids(self) -> Spread:
         return self._corpus.ids
+
+    def batches(self, epoch: int, first: int, placement: Placement) -> Iterator[LMBatch]:
+        plan, hand = self.plan, placement.block_of(self.plan.rows)
+        blanks = {"inputs": self._pad, "targets": 0 if self._holds_vectors else UNSCORED}
+        step_size = len(hand.rows) * plan.seq_len * max(math.prod(self._ids.item_shape), 1)
+        at_once = max(_TOKENS_COPIED_AT_ONCE // step_size, 1)
+        for begin in range(first, plan.steps, at_once):
+            steps = np.arange(begin, min(begin + at_once, plan.steps))
+            runs, totals = plan.filling(epoch, steps, hand.rows, indexed=self._indexed)
+            shape = len(steps), len(hand.rows), plan.seq_len
+            batches = self._gathered(runs, shape, totals, max(SLAB_TOKENS // step_size, 1))
+            if hand.real < len(hand.rows):
+                batches = (with_filler(batch, hand, blanks) for batch in batches)
+            yield from batches
 
     def _gathered(self, runs: Filling, shape: tuple[int, int, int], totals: Array, at_once: int) -> Iterator[LMBatch]:
         """The runs are copied in the corpus's own narrow type, and widened `at_once` steps at a time."""
@@ -84,24 +99,6 @@ class RunServer(Server):
         if self._holds_vectors:
             targets[padding] = 0
         return inputs, targets
-
-
-class PackedServer(RunServer):
-    plan: PackedPlan | MixedPackedPlan
-
-    def batches(self, epoch: int, first: int, placement: Placement) -> Iterator[LMBatch]:
-        plan, hand = self.plan, placement.block_of(self.plan.rows)
-        blanks = {"inputs": self._pad, "targets": 0 if self._holds_vectors else UNSCORED}
-        step_size = len(hand.rows) * plan.seq_len * max(math.prod(self._ids.item_shape), 1)
-        at_once = max(_TOKENS_COPIED_AT_ONCE // step_size, 1)
-        for begin in range(first, plan.steps, at_once):
-            steps = np.arange(begin, min(begin + at_once, plan.steps))
-            runs, totals = plan.filling(epoch, steps, hand.rows, indexed=self._indexed)
-            shape = len(steps), len(hand.rows), plan.seq_len
-            batches = self._gathered(runs, shape, totals, max(SLAB_TOKENS // step_size, 1))
-            if hand.real < len(hand.rows):
-                batches = (with_filler(batch, hand, blanks) for batch in batches)
-            yield from batches
 
 
 def _filled(shape: tuple[int, ...], usual: int, places: Array, values: Array | int) -> Array:

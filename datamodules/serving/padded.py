@@ -1,18 +1,23 @@
 """Batches with one record in each row, which are only as wide as their longest."""
 
 from collections.abc import Iterator
+from itertools import pairwise, repeat, starmap
 
 import numpy as np
+from torch import from_numpy
 
+from ..basics.arrays import Array, offsets_of
 from ..corpus.corpus import Corpus
-from ..plans.packed import Filling, Pieces
+from ..plans.packed import Pieces
 from ..plans.pairs import PairPlan
-from .batches import LMBatch
+from .base import Server
+from .batches import UNSCORED, LMBatch
 from .dealing import Placement, or_filler, with_filler
-from .packed import RunServer
+
+_STEPS_AT_ONCE = 64
 
 
-class PaddedServer(RunServer):
+class PaddedServer(Server):
     """Its plan groups the `pieces` as it would pairs that have no sources."""
 
     plan: PairPlan
@@ -20,19 +25,34 @@ class PaddedServer(RunServer):
     def __init__(
         self, plan: PairPlan, pieces: Pieces, corpus: Corpus, pad: int, skipped: dict[str, int], *, indexed: bool
     ) -> None:
-        super().__init__(plan, corpus, pad, skipped, indexed=indexed)
-        self._pieces = pieces
+        super().__init__(plan, skipped)
+        self._pieces, self._corpus, self._pad, self._indexed = pieces, corpus, pad, indexed
 
     def batches(self, epoch: int, first: int, placement: Placement) -> Iterator[LMBatch]:
         groups = self.plan.groups(epoch)
-        for step in range(first, self.plan.steps):
-            hand = or_filler((group := groups.at(step))[placement.rank :: placement.devices], group)
-            records, starts, sizes, _, opens = (values[hand.rows] for values in self._pieces)
-            rows, width = len(sizes), int(sizes.max())
-            places, resets = np.arange(rows) * width, np.ones(rows, bool)
-            runs = Filling(starts, sizes, places, resets, opens, records if self._indexed else None)
-            (batch,) = self._gathered(runs, (1, rows, width), self.plan.targets(epoch, np.array([step])), 1)
-            yield with_filler(batch, hand, {"inputs": self._pad})
+        for begin in range(first, self.plan.steps, _STEPS_AT_ONCE):
+            steps = np.arange(begin, min(begin + _STEPS_AT_ONCE, self.plan.steps))
+            hands = [or_filler(group[placement.rank :: placement.devices], group) for group in map(groups.at, steps)]
+            batches = self._padded([hand.rows for hand in hands], self.plan.targets(epoch, steps).tolist())
+            yield from map(with_filler, batches, hands, repeat({"inputs": self._pad}))
+
+    def _padded(self, groups: list[Array], totals: list[int]) -> Iterator[LMBatch]:
+        """A batch of each group of pieces. All are looked up together, which is faster."""
+        pieces, offsets = np.concatenate(groups), offsets_of(list(map(len, groups)))
+        records, starts, sizes, _, opens = (values.take(pieces) for values in self._pieces)
+        widths = np.maximum.reduceat(sizes, offsets[:-1]).tolist()
+        read, columns = self._corpus.ids.reader(starts, max(widths) + 1), np.arange(max(widths))
+        for own, width, total in zip(starmap(slice, pairwise(offsets.tolist())), widths, totals, strict=True):
+            ids, beyond = read(own, width + 1), columns[:width] >= sizes[own, None]
+            inputs, targets = ids[:, :-1].astype(np.int64), ids[:, 1:].astype(np.int64)
+            if self._corpus.prefix:
+                inputs[opens[own], 0] = self._corpus.prefix[0]
+            np.putmask(inputs, beyond, self._pad)
+            np.putmask(targets, beyond, UNSCORED)
+            reset = np.zeros(inputs.shape, bool)
+            reset[:, 0] = True
+            index = from_numpy(np.where(beyond, -1, records[own, None])) if self._indexed else None
+            yield LMBatch(from_numpy(inputs), from_numpy(targets), from_numpy(reset), total, index=index)
 
     def left_out(self) -> dict[str, int]:
         return {reason.replace("pairs", "records"): count for reason, count in super().left_out().items()}
