@@ -9,7 +9,20 @@ from pathlib import Path
 
 from seqfeed.datamodules.basics.cache import Cache
 
-from . import chats, commands, delivering, mixing, modelling, preparing, quality, reading, scaling, subwords
+from . import (
+    chats,
+    commands,
+    decoding,
+    delivering,
+    interfaces,
+    mixing,
+    modelling,
+    preparing,
+    quality,
+    reading,
+    scaling,
+    subwords,
+)
 
 JOBS = {
     "words": preparing.words,
@@ -35,9 +48,12 @@ JOBS = {
     "share": modelling.data_share,
     "packing": modelling.packing,
     "beam": modelling.beam,
+    "generating": decoding.generating,
+    "translating": decoding.translating,
     "dropout": modelling.dropout,
 }
 LONG_JOBS = {
+    "interfaces": interfaces.interfaces,
     "commands": commands.commands,
     "tuning": chats.tuning,
     "learning": chats.learning,
@@ -45,7 +61,7 @@ LONG_JOBS = {
 }
 
 parser = argparse.ArgumentParser(description="Times seqfeed and its alternatives in turn, and prints the ratios.")
-parser.add_argument("jobs", nargs="*", help=f"Any of {', '.join(JOBS | LONG_JOBS)}. By default all but the last four.")
+parser.add_argument("jobs", nargs="*", help=f"Any of {', '.join(JOBS | LONG_JOBS)}. By default all but the last five.")
 logging.disable(logging.WARNING)
 warnings.simplefilter("ignore")
 os.environ["SEQFEED_CORPORA"] = os.environ.get("SEQFEED_CORPORA") or str(Cache().root / "corpora")

@@ -47,6 +47,12 @@ def source_code(megabytes: int) -> list[str]:
     return list(modules)
 
 
+def lines_of_code(count: int) -> list[str]:
+    """Distinct lines of that source code, of 20 to 120 characters."""
+    lines = (" ".join(line.split()) for module in source_code(1 + count // 4000) for line in module.splitlines())
+    return [line for line in dict.fromkeys(lines) if 20 <= len(line) <= 120][:count]
+
+
 def saved(documents: list[str], path: Path) -> Path:
     """As plain text, JSON Lines or Parquet, by the extension."""
     import pyarrow as pa

@@ -33,7 +33,7 @@ def compare(title: str, ours: Mapping[str, Job], others: Mapping[str, Job], unit
     best = min(others, key=times.__getitem__)
     print(f"\n{title}")
     for name, seconds in times.items():
-        figure = 1 / seconds if unit.endswith("/s") else seconds * 1e6
+        figure = 1 / seconds if unit.endswith("/s") else seconds * (1e3 if unit == "ms" else 1e6)
         ratio = f"{times[best] / seconds:6.1f}x {best}" if name in ours else ""
         print(f"  {name:38}{figure:12,.1f} {unit:12}{ratio}", flush=True)
 
