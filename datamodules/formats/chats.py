@@ -34,7 +34,7 @@ class Chat(NamedTuple):
 
 
 def chats_in(source: Source) -> Iterator[Chat]:
-    records, columns = _records(source), _columns_of(source)
+    records, columns = _records(source)
     for line, record in records:
         if isinstance(record, dict) and is_empty(record.values()):
             continue
@@ -66,23 +66,17 @@ def context_of(source: Source) -> object:
     return table.reading.columns, table.context(len(table.reading.columns))
 
 
-def _records(source: Source) -> Iterator[tuple[int, Any]]:
+def _records(source: Source) -> tuple[Iterator[tuple[int, Any]], tuple[Column, ...]]:
+    """Each with its line; and the columns that hold the conversation, as the records name them."""
     if not isinstance(source, Table):
         raise DataError(f"{source.name} is plain text, and chats need a table, such as JSON Lines. {_KNOWN}")
     if (objects := source.objects()) is not None:
-        return objects
-    table, _ = _with_columns(source)
+        return objects, tuple(source.reading.columns)
+    table, form = _with_columns(source)
     names = list(map(str, table.reading.columns))
     rows = (row for columns in table.columns(len(names)) for row in zip(*(c.texts() for c in columns), strict=True))
     first = 1 + source.reading.skip_rows + bool(source.reading.header or isinstance(table.reading.columns[0], str))
-    return enumerate((dict(zip(names, row, strict=True)) for row in rows), first)
-
-
-def _columns_of(source: Any) -> tuple[Column, ...]:
-    """As its records name them."""
-    if source.objects() is not None:
-        return tuple(source.reading.columns)
-    return tuple(map(str, _with_columns(source)[1]))
+    return enumerate((dict(zip(names, row, strict=True)) for row in rows), first), tuple(map(str, form))
 
 
 def _with_columns(table: Any) -> tuple[Any, tuple[Column, ...]]:
