@@ -103,7 +103,7 @@ def _places_of(probes: Sequence[int], corpus: Corpus, size: int) -> Iterator[int
     width, sought = _probe_width(size), np.array(probes, np.uint64)
     for first in range(0, len(corpus.ids) - width + 1, _SEARCHED_AT_ONCE):
         hashes = _hashes(corpus.ids[first : first + _SEARCHED_AT_ONCE + width - 1], width)
-        yield from (first + np.flatnonzero(np.isin(hashes, sought))).tolist()
+        yield from (first + np.flatnonzero(np.isin(hashes, sought, kind="sort"))).tolist()
 
 
 def _hashes(ids: Array, width: int) -> Array:

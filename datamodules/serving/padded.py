@@ -32,7 +32,8 @@ class PaddedServer(Server):
         groups = self.plan.groups(epoch)
         for begin in range(first, self.plan.steps, _STEPS_AT_ONCE):
             steps = np.arange(begin, min(begin + _STEPS_AT_ONCE, self.plan.steps))
-            hands = [or_filler(group[placement.rank :: placement.devices], group) for group in map(groups.at, steps)]
+            whole = map(groups.at, steps.tolist())
+            hands = [or_filler(group[placement.rank :: placement.devices], group) for group in whole]
             batches = self._padded([hand.rows for hand in hands], self.plan.targets(epoch, steps).tolist())
             yield from map(with_filler, batches, hands, repeat({"inputs": self._pad}))
 
