@@ -40,7 +40,7 @@ def loader_of(kind: str, folder: Path, cache: str) -> DataLoader[Any]:
     def lines() -> Any:
         return _packed(table("lines.txt", input_ids=partial(ids, "text")))
 
-    makers = {
+    makers: dict[str, Any] = {
         "chunks": lambda: table("lines.txt", input_ids=chunks),
         "whole rows": lines,
         "mixture": lambda: datasets.interleave_datasets(

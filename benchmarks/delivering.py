@@ -68,8 +68,9 @@ def pairs(folder: Path) -> None:
 
 
 def packers(folder: Path) -> None:
-    """Grain gets the records as arrays in memory."""
+    """The others get the records as arrays in memory."""
     import grain
+    from litdata.pipeline import Pipeline
 
     for name, label in ("a.jsonl", "documents"), ("a.txt", "lines"):
         path = texts.saved(texts.mixed(), folder / name)
@@ -82,12 +83,9 @@ def packers(folder: Path) -> None:
             packed = grain.experimental.FirstFitPackIterDataset(
                 shuffled, length_struct={"ids": length}, num_packing_bins=128
             )
-            _race(
-                f"Packed {label}, {rows} x {length}",
-                {"PackedDataModule, whole": data},
-                {"Grain": packed.batch(rows)},
-                100,
-            )
+            by_litdata = Pipeline.from_dataset(pieces, num_lanes=1).pack(length, strategy="first_fit", field="ids")
+            others = {"Grain": packed.batch(rows), "LitData": by_litdata.batch(rows)}
+            _race(f"Packed {label}, {rows} x {length}", {"PackedDataModule, whole": data}, others, 100)
 
 
 def records_of(data: datamodules.TextDataModule, side: int) -> list[Array]:

@@ -30,7 +30,7 @@ def interfaces(folder: Path) -> None:
         for kind, (name, own) in _kinds(folder, by_hand.LENGTH).items():
             options = own | {"tokenizer": f"hf:{by_hand.MODEL}", "batch_size": by_hand.ROWS, "split": [1, 0, 0]}
             ours, theirs = partial(_data, name, options), partial(by_hand.loader_of, kind, folder)
-            jobs = {
+            jobs: dict[str, list[Callable[[str], object]]] = {
                 "Python": [partial(_loop, each) for each in (ours, theirs)],
                 "Trainer": [partial(_fit, each) for each in (ours, theirs)],
                 "Command": [partial(_prepare, name, options), partial(_run, by_hand.__file__, kind, str(folder))],

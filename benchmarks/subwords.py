@@ -29,10 +29,10 @@ TOKENIZERS = {
 _BARE = "encode_batch_fast"
 # It starts workers by importing the main module, and prints much, so it has a process of its own.
 _LITDATA_JOB = """
-import json, sys, litdata, numpy, tokenizers
+import json, sys, fastokens, litdata, numpy
 
 def encoded(path):
-    backend = tokenizers.Tokenizer.from_file(sys.argv[1])
+    backend = fastokens.Tokenizer.from_file(sys.argv[1])
     for line in open(path):
         yield numpy.array(backend.encode(json.loads(line)["text"]).ids, numpy.uint16)
 
@@ -70,6 +70,7 @@ def pipelines(folder: Path) -> None:
     others: dict[str, Task] = {
         "gigatoken, to ids in memory": by_gigatoken,
         "datatrove": partial(_by_datatrove, definition, folder),
+        "LitData, to ids in memory": partial(_by_litdata_pipeline, definition, documents),
         "LitData, two workers": partial(_by_litdata, definition, halves, folder),
     }
     ours = {"seqfeed": cold(PackedDataModule, path, tokenizer=f"hf:{name}")}
@@ -126,3 +127,12 @@ def _by_litdata(definition: str, paths: list[Path], folder: Path) -> None:
         scratch = {"DATA_OPTIMIZER_CACHE_FOLDER": f"{output}/a", "DATA_OPTIMIZER_DATA_CACHE_FOLDER": f"{output}/b"}
         command = [sys.executable, str(folder / "job.py"), definition, f"{output}/chunks", *map(str, paths)]
         subprocess.run(command, env=os.environ | scratch, check=True, capture_output=True)
+
+
+def _by_litdata_pipeline(definition: str, documents: list[str]) -> None:
+    """From strings, with fastokens."""
+    import fastokens
+    from litdata.pipeline import Pipeline
+
+    texts = Pipeline.from_dataset(documents, shuffle=False, num_lanes=2)
+    list(texts.tokenize(fastokens.Tokenizer.from_file(definition), parallelism=2))
