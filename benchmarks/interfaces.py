@@ -30,12 +30,11 @@ def interfaces(folder: Path) -> None:
         for kind, (name, own) in _kinds(folder, by_hand.LENGTH).items():
             options = own | {"tokenizer": f"hf:{by_hand.MODEL}", "batch_size": by_hand.ROWS, "split": [1, 0, 0]}
             ours, theirs = partial(_data, name, options), partial(by_hand.loader_of, kind, folder)
-            jobs: dict[str, list[Callable[[str], object]]] = {
-                "Python": [partial(_loop, each) for each in (ours, theirs)],
-                "Trainer": [partial(_fit, each) for each in (ours, theirs)],
-                "Command": [partial(_prepare, name, options), partial(_run, by_hand.__file__, kind, str(folder))],
-            }
-            cells = [_cell(folder, *both) for both in jobs.values()]
+            cells = [
+                _cell(folder, partial(_loop, ours), partial(_loop, theirs)),
+                _cell(folder, partial(_fit, ours), partial(_fit, theirs)),
+                _cell(folder, partial(_prepare, name, options), partial(_run, by_hand.__file__, kind, str(folder))),
+            ]
             print(f"  {kind:40}{''.join(cells)}", flush=True)
 
 
@@ -56,7 +55,7 @@ def _write_files(lines: list[str], folder: Path) -> None:
     texts.saved(lines, folder / "lines.txt")
     turns = [" ".join(lines[first : first + 3]) for first in range(0, len(lines), 3)]
     messages = [{"role": ("user", "assistant")[number % 2], "content": text} for number, text in enumerate(turns)]
-    tables = {
+    tables: dict[str, list[Any]] = {
         "pairs.jsonl": [{"source": a, "target": b} for a, b in zip(lines[::2], lines[1::2], strict=True)],
         "chats.jsonl": [{"messages": messages[first : first + 4]} for first in range(0, len(messages), 4)],
     }
