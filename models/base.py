@@ -88,7 +88,7 @@ class TextModel(LightningModule, ABC):
 
     def losses(self, batch: Any) -> Tensor:
         """`[B, T]`: each target's cross-entropy, or zero. Never under autocast, so that scores compare."""
-        with torch.autocast(self.device.type, enabled=False), fastest_linear_layers(self):
+        with self._computing_scores():
             return self._losses(batch)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
@@ -187,10 +187,15 @@ class TextModel(LightningModule, ABC):
             self._tokenizers, self._data_format = tokenizers, saved["data_format"]
 
     @contextmanager
+    def _computing_scores(self) -> Iterator[None]:
+        with torch.autocast(self.device.type, enabled=False), fastest_linear_layers(self, self.device):
+            yield
+
+    @contextmanager
     def _inferring(self) -> Iterator[None]:
         was_training = self.training
         try:
-            with torch.no_grad(), torch.autocast(self.device.type, enabled=False), fastest_linear_layers(self):
+            with torch.no_grad(), self._computing_scores():
                 self.eval()
                 yield
         finally:

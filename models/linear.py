@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _FEWEST_WEIGHTS = 1 << 16  # with fewer, calling oneDNN costs more than it saves
+_SIGNIFICANT_BITS = 3
 
 
 @cache
@@ -30,15 +31,24 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
         and inputs.dtype == weight.dtype == torch.float32
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
     ):
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-        return outputs
+        return _by_onednn(inputs, weight, bias)
     return functional.linear(inputs, weight, bias)
 
 
+def _by_onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """It keeps a kernel in memory for each shape that it meets, so the rows are padded to one of a few counts."""
+    rows = inputs.reshape(-1, weight.shape[1])
+    count = len(rows)
+    if spare := -count % (1 << max(count.bit_length() - _SIGNIFICANT_BITS, 0)):
+        rows = functional.pad(rows, (0, 0, 0, spare))
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return outputs[:count].view(*inputs.shape[:-1], len(weight))
+
+
 @contextmanager
-def fastest_linear_layers(model: nn.Module) -> Iterator[None]:
+def fastest_linear_layers(model: nn.Module, device: torch.device) -> Iterator[None]:
     """For a while, the model's plain linear layers call `linear`. So it serves the models of transformers too."""
-    modules = model.modules() if _prefers_onednn() else ()
+    modules = model.modules() if device.type == "cpu" and _prefers_onednn() else ()
     layers = [each for each in modules if type(each) is nn.Linear and "forward" not in vars(each)]
     for layer in layers:
         vars(layer)["forward"] = partial(_forward, layer)

@@ -57,7 +57,7 @@ def test_top_p_of_a_large_vocabulary_is_that_of_sorting_it_all(sharpness):
     assert Sampling(**options).draw(log_probs).equal(Sampling(top_k=20_000, **options).draw(log_probs))
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (1,), (7,), (3, 5)])
+@pytest.mark.parametrize("shape", [(), (0,), (1,), (7,), (3, 5), (11, 9)])
 def test_the_fastest_linear_layer_gives_what_torch_gives(shape):
     inputs, weight, bias = torch.randn(*shape, 600)[..., ::2], torch.randn(500, 300)[100:], torch.randn(500)[100:]
     with torch.no_grad():
@@ -67,6 +67,6 @@ def test_the_fastest_linear_layer_gives_what_torch_gives(shape):
 
 def test_such_layers_keep_their_gradients_and_are_put_back():
     layer = torch.nn.Linear(300, 400)
-    with fastest_linear_layers(layer):
+    with fastest_linear_layers(layer, layer.weight.device):
         layer(torch.ones(2, 300)).sum().backward()
     assert layer.weight.grad.eq(2).all() and "forward" not in vars(layer)
