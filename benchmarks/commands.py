@@ -20,9 +20,7 @@ print(next(int(line.split()[1]) >> 10 for line in open("/proc/self/status") if l
 
 def commands(folder: Path) -> None:
     """The shipped configs' small models, briefly trained, on lines of which no two are the same."""
-    lines = (" ".join(line.split()) for document in texts.mixed() for line in document.splitlines())
-    distinct = [line for line in dict.fromkeys(lines) if 20 <= len(line) <= 80]
-    prose = random.Random(0).sample(distinct, 100_000)
+    prose = random.Random(0).sample(texts.distinct_lines(texts.mixed(), 80), 100_000)
     digits = [" ".join(str(number)) for number in random.Random(0).sample(range(10**5, 10**9), 100_000)]
     _measured(folder, f"fit --config char_rnn {_BRIEF} --trainer.default_root_dir lm")
     _measured(folder, f"fit --config seq2seq {_BRIEF} --trainer.default_root_dir mt")

@@ -47,10 +47,14 @@ def source_code(megabytes: int) -> list[str]:
     return list(modules)
 
 
+def distinct_lines(documents: list[str], longest: int) -> list[str]:
+    """Those of 20 characters or more, with single spaces."""
+    lines = (" ".join(line.split()) for document in documents for line in document.splitlines())
+    return [line for line in dict.fromkeys(lines) if 20 <= len(line) <= longest]
+
+
 def lines_of_code(count: int) -> list[str]:
-    """Distinct lines of that source code, of 20 to 120 characters."""
-    lines = (" ".join(line.split()) for module in source_code(1 + count // 4000) for line in module.splitlines())
-    return [line for line in dict.fromkeys(lines) if 20 <= len(line) <= 120][:count]
+    return distinct_lines(source_code(1 + count // 4000), 120)[:count]
 
 
 def saved(documents: list[str], path: Path) -> Path:

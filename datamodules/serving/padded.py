@@ -11,10 +11,9 @@ from ..corpus.corpus import Corpus
 from ..plans.packed import Pieces
 from ..plans.pairs import PairPlan
 from .base import Server
-from .batches import UNSCORED, LMBatch
-from .dealing import Placement, or_filler, with_filler
-
-_STEPS_AT_ONCE = 64
+from .batches import LMBatch
+from .dealing import Placement, with_filler
+from .grouped import hands_of, inputs_and_targets
 
 
 class PaddedServer(Server):
@@ -29,12 +28,8 @@ class PaddedServer(Server):
         self._pieces, self._corpus, self._pad, self._indexed = pieces, corpus, pad, indexed
 
     def batches(self, epoch: int, first: int, placement: Placement) -> Iterator[LMBatch]:
-        groups = self.plan.groups(epoch)
-        for begin in range(first, self.plan.steps, _STEPS_AT_ONCE):
-            steps = np.arange(begin, min(begin + _STEPS_AT_ONCE, self.plan.steps))
-            whole = map(groups.at, steps.tolist())
-            hands = [or_filler(group[placement.rank :: placement.devices], group) for group in whole]
-            batches = self._padded([hand.rows for hand in hands], self.plan.targets(epoch, steps).tolist())
+        for hands, totals in hands_of(self.plan, epoch, first, placement):
+            batches = self._padded([hand.rows for hand in hands], totals)
             yield from map(with_filler, batches, hands, repeat({"inputs": self._pad}))
 
     def _padded(self, groups: list[Array], totals: list[int]) -> Iterator[LMBatch]:
@@ -44,12 +39,10 @@ class PaddedServer(Server):
         widths = np.maximum.reduceat(sizes, offsets[:-1]).tolist()
         read, columns = self._corpus.ids.reader(starts, max(widths) + 1), np.arange(max(widths))
         for own, width, total in zip(starmap(slice, pairwise(offsets.tolist())), widths, totals, strict=True):
-            ids, beyond = read(own, width + 1), columns[:width] >= sizes[own, None]
-            inputs, targets = ids[:, :-1].astype(np.int64), ids[:, 1:].astype(np.int64)
+            beyond = columns[:width] >= sizes[own, None]
+            inputs, targets = inputs_and_targets(read(own, width + 1), beyond, self._pad)
             if self._corpus.prefix:
                 inputs[opens[own], 0] = self._corpus.prefix[0]
-            np.putmask(inputs, beyond, self._pad)
-            np.putmask(targets, beyond, UNSCORED)
             reset = np.zeros(inputs.shape, bool)
             reset[:, 0] = True
             index = from_numpy(np.where(beyond, -1, records[own, None])) if self._indexed else None

@@ -12,10 +12,9 @@ from ..corpus.part import Part
 from ..plans.pairs import Lengths, PairPlan
 from ..tokenizing.base import Tokenizer
 from .base import Server
-from .batches import UNSCORED, PairBatch
-from .dealing import Hand, Placement, or_filler, with_filler
-
-_STEPS_AT_ONCE = 64
+from .batches import PairBatch
+from .dealing import Placement, with_filler
+from .grouped import hands_of, inputs_and_targets
 
 
 class Framing(NamedTuple):
@@ -50,11 +49,8 @@ class Pairs:
         for step, own in enumerate(starmap(slice, pairwise(offsets.tolist()))):
             source = read_source(own, source_widths[step]).astype(np.int64)
             np.putmask(source, columns[: source_widths[step]] >= source_lengths[own, None], self.source_pad)
-            rows = read_target(own, target_widths[step] + 1)
-            inputs, targets = rows[:, :-1].astype(np.int64), rows[:, 1:].astype(np.int64)
             beyond = columns[: target_widths[step]] >= target_lengths[own, None]
-            np.putmask(inputs, beyond, self.target_pad)
-            np.putmask(targets, beyond, UNSCORED)
+            inputs, targets = inputs_and_targets(read_target(own, target_widths[step] + 1), beyond, self.target_pad)
             yield PairBatch(
                 from_numpy(source),
                 from_numpy(source_lengths[own]),
@@ -72,8 +68,6 @@ class Pairs:
 
 
 class PairServer(Server):
-    """The ranks take turns at the pairs of a step's group; or, if a step has several groups, each takes one whole."""
-
     plan: PairPlan
 
     def __init__(self, plan: PairPlan, pairs: Pairs, skipped: dict[str, int], *, with_references: bool) -> None:
@@ -81,15 +75,7 @@ class PairServer(Server):
         self._pairs, self._with_references = pairs, with_references
 
     def batches(self, epoch: int, first: int, placement: Placement) -> Iterator[PairBatch]:
-        groups, per_step, (rank, devices) = self.plan.groups(epoch), self.plan.groups_per_step, placement
         blanks = {"source": self._pairs.source_pad, "target_inputs": self._pairs.target_pad}
-
-        def hand_at(step: int) -> Hand:
-            group = groups.at(step * per_step)
-            return or_filler(group[rank::devices] if per_step == 1 else groups.at(step * per_step + rank), group)
-
-        for begin in range(first, self.plan.steps, _STEPS_AT_ONCE):
-            steps = np.arange(begin, min(begin + _STEPS_AT_ONCE, self.plan.steps))
-            hands, totals = list(map(hand_at, steps.tolist())), self.plan.targets(epoch, steps).tolist()
+        for hands, totals in hands_of(self.plan, epoch, first, placement):
             batches = self._pairs.batches([hand.rows for hand in hands], totals, with_references=self._with_references)
             yield from map(with_filler, batches, hands, repeat(blanks))
