@@ -1,5 +1,6 @@
 """Fills in what a checkpoint knows, before a user's arguments are parsed."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -78,7 +79,10 @@ class Start:
 
     def under_configs(self, arguments: list[str]) -> list[str] | None:
         """The arguments with the checkpoint's model below any config files, to tell what of those it overrides."""
-        return None if self.is_new_run or not value_places(arguments, *CONFIG_FLAGS) else [*self._model(), *arguments]
+        configs = [arguments[place] for place in value_places(arguments, *CONFIG_FLAGS)]
+        if self.is_new_run or not configs or not all(map(os.path.isfile, configs)):  # a pipe can't be read again
+            return None
+        return [*self._model(), *arguments]
 
     def _model(self, *, shape_only: bool = False) -> list[str]:
         described = described_model(self.checkpoint)

@@ -93,6 +93,16 @@ def test_a_config_that_the_checkpoint_overrides_is_told(run, capsys):
         assert notices == ["The checkpoint's lr, 0.02, overrides the config's 0.5. Pass --model.lr to set it."] * count
 
 
+@pytest.mark.posix
+def test_a_config_beside_a_checkpoint_may_come_through_a_pipe(run):
+    run("fit", *CHARS, "--trainer.max_epochs=1")
+    reading, writing = os.pipe()
+    with open(writing, "wb") as pipe:
+        pipe.write(Path("lightning_logs/version_0/config.yaml").read_bytes())
+    assert "val_loss" in run("validate", "--ckpt_path", LAST, "--config", f"/dev/fd/{reading}")
+    os.close(reading)
+
+
 def test_the_flags_survive_a_resume_and_a_finished_run_says_so(run):
     run("fit", *OVERFIT, "--trainer.max_epochs=3", "--best=bpc", "--keep=2", "--patience=4")
     run("fit", "--ckpt_path=.", "--trainer.max_epochs=200")
@@ -312,10 +322,10 @@ def test_an_nbest_list_begins_with_the_translation_and_has_true_scores(translato
 
 
 def test_samples_follow_the_models_probabilities(translator):
-    (samples,) = translator.hypotheses(["1 2 3"], 600, sampling=Sampling(seed=0), length_penalty=0.0)
+    (samples,) = translator.hypotheses(["1 2 3"], 3000, sampling=Sampling(seed=0), length_penalty=0.0)
     ((best,),) = translator.hypotheses(["1 2 3"], 1, length_penalty=0.0)
-    expected, share = math.exp(best.score), sum(each.text == best.text for each in samples) / 600
-    assert abs(share - expected) < 4 * math.sqrt(expected / 600) and share > 0
+    expected, share = math.exp(best.score), sum(each.text == best.text for each in samples) / 3000
+    assert abs(share - expected) < 4 * math.sqrt(expected / 3000) and share > 0
     assert translator.translate(["1 2 3", "4"], sampling=Sampling(0.0)) == translator.translate(["1 2 3", "4"], 1)
     assert translator.translate("1 2", sampling=Sampling(top_k=1)) == translator.translate("1 2", 1)
 
